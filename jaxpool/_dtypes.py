@@ -1,0 +1,41 @@
+"""Which dtype each pool computes in, and which it returns."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def widened(dtype: np.dtype) -> np.dtype:
+    """The dtype to compute in: float32 for narrower floats."""
+    narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+    return np.dtype(np.float32) if narrow else dtype
+
+
+def widen(x: jax.Array) -> jax.Array:
+    return x.astype(widened(x.dtype))
+
+
+def mean_dtype(dtype: np.dtype) -> np.dtype:
+    """Inexact dtypes stay; integers and bool give the default float."""
+    return dtype if jnp.issubdtype(dtype, jnp.inexact) else jax.dtypes.canonicalize_dtype(float)
+
+
+def sum_dtype(dtype: np.dtype) -> np.dtype:
+    """What `jnp.sum` returns."""
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return dtype
+    unsigned = jnp.issubdtype(dtype, jnp.unsignedinteger)
+    return jax.dtypes.canonicalize_dtype(np.uint64 if unsigned else np.int64)
+
+
+def limits(dtype: np.dtype) -> tuple[Any, Any]:
+    """The lowest and the highest value of a real dtype."""
+    if dtype == np.bool_:
+        return False, True
+    if jnp.issubdtype(dtype, jnp.integer):
+        return jnp.iinfo(dtype).min, jnp.iinfo(dtype).max
+    if np.isinf(float(np.array(np.inf).astype(dtype))):
+        return -np.inf, np.inf
+    return float(jnp.finfo(dtype).min), float(jnp.finfo(dtype).max)  # some 8-bit floats lack inf
