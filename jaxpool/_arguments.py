@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.core import max_dim
+from jax.core import Tracer, max_dim
 from jax.export import is_symbolic_dim
 
 from jaxpool._errors import BadTypeError, BadValueError
@@ -33,7 +33,7 @@ def _is_sequence(value: object) -> bool:
 
 def _integer(name: str, value: Any, given: object) -> int:
     """One int out of the argument `name`, whose whole value is `given`."""
-    if isinstance(value, jax.core.Tracer) or is_symbolic_dim(value):
+    if isinstance(value, Tracer) or is_symbolic_dim(value):
         raise BadTypeError(
             f"{name} is traced or symbolic ({given!r}), but it decides the result's shape.\n"
             "Pass Python ints: close over them, or list the argument in jit's static_argnames."
@@ -289,7 +289,7 @@ def parse_shape(shape: Any) -> Shape:
     """A shape given in place of an array."""
     if not _is_sequence(shape) or getattr(shape, "ndim", 1) != 1:
         raise BadTypeError(f"shape must be a sequence of ints, got {shape!r}.\nPass x.shape.")
-    lengths = tuple(n if is_symbolic_dim(n) else _integer("shape", n, shape) for n in shape)
+    lengths: Any = tuple(n if is_symbolic_dim(n) else _integer("shape", n, shape) for n in shape)
     if any(not is_symbolic_dim(n) and n < 0 for n in lengths):
         raise BadValueError(f"shape {lengths} has a negative length.\nUse lengths of 0 or more.")
     return lengths

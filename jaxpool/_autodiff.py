@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 # (saved, cotangent of the result) -> cotangent of the input
@@ -37,14 +38,28 @@ def attach(pullback: Pullback, x: jax.Array, y: jax.Array, saved: Any) -> jax.Ar
 def _attach_jvp(
     pullback: Pullback, primals: tuple[Any, ...], tangents: tuple[Any, ...]
 ) -> tuple[jax.Array, jax.Array]:
-    # Without the checkpoint, reverse mode would keep a mask for every tap in place of `saved`.
+    # The checkpoint keeps reverse mode from saving anything beside `saved`.
     @partial(jax.checkpoint, prevent_cse=False)
     def push(saved: Any, tangent: jax.Array) -> jax.Array:
         x, y = jnp.zeros_like(tangent), jnp.zeros_like(primals[1])
         _, pull = jax.vjp(lambda x: _routed(pullback, x, y, saved), x)
         return jax.linear_transpose(pull, y)((tangent,))[0]
 
-    return attach(pullback, *primals), push(primals[2], tangents[0])
+    floating = jnp.issubdtype(primals[0].dtype, jnp.inexact)
+    tangent = push(primals[2], tangents[0]) if floating else _zero_tangent(primals[1])
+    return attach(pullback, *primals), tangent
+
+
+def _zero_tangent(y: jax.Array) -> Any:
+    floating = jnp.issubdtype(y.dtype, jnp.inexact)
+    return jnp.zeros_like(y) if floating else np.zeros(y.shape, jax.dtypes.float0)
+
+
+def varying_like(x: jax.Array, other: jax.Array | None) -> jax.Array:
+    """`x`, marked under `shard_map` as varying wherever `other` does, as its cotangent will."""
+    if other is None or not jnp.issubdtype(x.dtype, jnp.inexact):
+        return x
+    return x - jnp.zeros_like(other, x.dtype)
 
 
 def differentiable(

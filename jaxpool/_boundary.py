@@ -61,7 +61,7 @@ def _copies(x: jax.Array, axis: int, mode: str, start: int, size: int) -> jax.Ar
     if mode == "edge" or length == 1:
         return jnp.broadcast_to(end(leading, 1), replaced(x.shape, axis, size))
     skip = int(mode == "reflect")
-    if jax.export.is_symbolic_dim(length):
+    if jax.export.is_symbolic_dim(x.shape[axis]):
         return jnp.take(x, _sources(jnp.arange(size) + start, length, mode), axis, mode="clip")
     if size + skip <= length:
         return (

@@ -30,6 +30,11 @@ def sum_dtype(dtype: np.dtype) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(np.uint64 if unsigned else np.int64)
 
 
+def counting_dtype(count: int) -> np.dtype:
+    """The smallest dtype that holds 0 to `count`."""
+    return np.dtype(np.uint32) if jax.export.is_symbolic_dim(count) else np.min_scalar_type(count)
+
+
 def limits(dtype: np.dtype) -> tuple[Any, Any]:
     """The lowest and the highest value of a real dtype."""
     if dtype == np.bool_:

@@ -73,8 +73,13 @@ def _contenders(x: jax.Array, present: jax.Array | None, greatest: bool) -> jax.
 
 
 def _best(kernel: Kernel, greatest: bool, x: jax.Array, present: jax.Array | None) -> jax.Array:
-    combine, worst = lax.max if greatest else lax.min, _worst(x.dtype, greatest)
-    return kernel.reduce(_contenders(x, present, greatest), combine, worst).astype(x.dtype)
+    """The best values. Spelled as a selection, they keep NaN whatever a backend's max does."""
+
+    def better(a: jax.Array, b: jax.Array) -> jax.Array:
+        return lax.select(_holds(a, b, greatest), a, b)
+
+    values = _contenders(x, present, greatest)
+    return kernel.reduce(values, better, _worst(x.dtype, greatest)).astype(x.dtype)
 
 
 def _best_on_cpu(
@@ -163,12 +168,13 @@ def _route(passes: Plan, all_taps: list[jax.Array], cotangent: jax.Array) -> jax
 
     def back(kernel: Kernel, last: bool, cotangent: jax.Array, taps: jax.Array) -> jax.Array:
         def share(tap: Any, windows: tuple[jax.Array, jax.Array]) -> jax.Array:
-            return jnp.where(windows[1] == tap, widen(windows[0]), 0)
+            return jnp.where(windows[1] == tap, windows[0], 0)
 
-        total = kernel.spread(share, (cotangent, taps))
+        total = kernel.spread(share, (widen(cotangent), taps))
         return total.astype(dtype) if last else total
 
     for step, taps in zip(reversed(passes), reversed(all_taps), strict=True):
-        run = partial(back, step.kernel, step is passes[0])
+        # Without the checkpoint, reverse mode would write out a mask for every tap.
+        run = jax.checkpoint(partial(back, step.kernel, step is passes[0]), prevent_cse=False)
         cotangent = _platform.run_pass(run, run, cotangent, taps)
     return cotangent

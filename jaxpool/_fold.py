@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import max_dim
 from jax.typing import ArrayLike
 
 from jaxpool._arguments import Ints, Padding, parse_sliding, refuse_absurd_padding
@@ -64,7 +65,7 @@ def fold_pool(
         >>> def variance(state):
         ...     return state[2] / state[0]
         >>> x = jnp.array([1.0, 3.0, 5.0, 5.0, 0.0, 6.0])
-        >>> print(jp.fold_pool(x, 2, axes=0, init=(0.0, 0.0, 0.0), apply=update, aggregate=variance))
+        >>> print(jp.fold_pool(x, 2, axes=0, init=(0, 0.0, 0.0), apply=update, aggregate=variance))
         [1. 0. 9.]
     """
     x = parse_array("x", x)
@@ -110,13 +111,7 @@ def _first_state(apply: Callable[[Any, jax.Array], Any], init: Any, value: jax.A
                 f"apply returned {after}, for an init of structure {jax.tree.structure(init)} and "
                 f"values of shape {value.shape}.\nReturn a state like init, computed elementwise."
             )
-        state = jax.tree.map(
-            lambda leaf, like: (
-                lax.full_like(value, 0, like.dtype).at[...].set(leaf.astype(like.dtype))
-            ),
-            state,
-            after,
-        )
+        state = jax.tree.map(lambda leaf, like: lax.full_like(value, leaf, like.dtype), init, after)
     return state
 
 
@@ -127,8 +122,8 @@ def _cells_read(x: jax.Array, sweep: Sweep) -> jax.Array:
     one its derivative might be infinite, which would reach the parameters that it closes over.
     """
     size = sweep.span + sweep.stride if sweep.symbolic else sweep.span
-    before = jax.core.max_dim(-sweep.start, 0)
-    after = jax.core.max_dim(sweep.start + size - sweep.length, 0)
+    before = max_dim(-sweep.start, 0)
+    after = max_dim(sweep.start + size - sweep.length, 0)
     x = extend(x, sweep.axis, (before, after), "edge")
     return section(x, sweep.axis, sweep.start + before, size, 0)
 

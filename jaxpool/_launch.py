@@ -32,7 +32,7 @@ def launch(
             as `x` is gets refused; if not, its uneven axes are replicated.
         dropped: Axes of length 1 to take out of the result.
     """
-    run = partial(body, *options)
+    run: Any = partial(body, *options)
     meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves((x, operands)))
     mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
     if mesh is not None:
@@ -42,7 +42,7 @@ def launch(
         results = jax.eval_shape(automatic(out_sharding=replicated), x, *operands)
         like_x = jax.tree.map(lambda y: _sharding_like(x, y.shape, mesh, halos), results)
         run = automatic(out_sharding=like_x)
-    y = run(x, *operands)
+    y: Any = run(x, *operands)
     return jnp.squeeze(y, dropped) if dropped else y
 
 

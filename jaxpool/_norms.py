@@ -25,12 +25,12 @@ def window_norm(x: jax.Array, geometry: Geometry, p: float | jax.Array) -> jax.A
         return jnp.where(greatest < 0, 0, greatest)
 
     def step(kernels: list[Kernel], sources: list[jax.Array], _: bool) -> jax.Array:
-        def run(on_cpu: bool, sources: list[jax.Array]) -> jax.Array:
+        def run(on_cpu: bool, sources: list[jax.Array], p: Any) -> jax.Array:
             return _norm(list(zip(kernels, sources, strict=True)), p, on_cpu)
 
         # The checkpoint keeps the backward pass from saving an array for every tap.
-        both = partial(_platform.run_pass, partial(run, True), partial(run, False))
-        return jax.checkpoint(both, prevent_cse=False)(sources)
+        forms = (jax.checkpoint(partial(run, cpu), prevent_cse=False) for cpu in (True, False))
+        return _platform.run_pass(*forms, sources, p)
 
     return execute(plan(geometry, x.shape, sums=True, ordered=False), magnitudes, step)
 
@@ -45,10 +45,13 @@ def _norm(parts: list[tuple[Kernel, jax.Array]], p: Any, on_cpu: bool) -> jax.Ar
     )
     peak = functools.reduce(lax.max, peaks)
     scale = jnp.where((peak > 0) & (peak < np.inf) & (p > 1), peak, 1)
-    sums = (
-        kernel.fold(lambda tap, x, scale: _power(x / scale, p), lax.add, zero, x, scale)
-        for kernel, x in parts
-    )
+
+    def power(tap: Any, x: jax.Array, scale: jax.Array) -> jax.Array:
+        # XLA may multiply by the reciprocal, which for the largest floats would flush to zero.
+        shrink = jnp.where(scale > 1, 0.25, 1)
+        return _power((x * shrink) / (scale * shrink), p)
+
+    sums = (kernel.fold(power, lax.add, zero, x, scale) for kernel, x in parts)
     return scale * _power(functools.reduce(lax.add, sums), 1 / p)
 
 

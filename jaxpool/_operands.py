@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from jaxpool._dtypes import limits
@@ -58,11 +59,11 @@ def parse_mask(where: ArrayLike | None, shape: tuple[int, ...]) -> jax.Array | N
     return mask
 
 
-def parse_empty(empty: ArrayLike | None, dtype: np.dtype) -> jax.Array | np.ndarray | None:
+def parse_empty(empty: Any, dtype: np.dtype) -> jax.Array | np.ndarray | None:
     """The value of a window with no cell, as a scalar of the result's dtype."""
     if empty is None:
         return None
-    value = empty if isinstance(empty, jax.core.Tracer) else np.asarray(empty)
+    value = empty if isinstance(empty, Tracer) else np.asarray(empty)
     if value.ndim or not (jnp.issubdtype(value.dtype, jnp.number) or value.dtype == np.bool_):
         raise BadTypeError(f"empty must be one number, got {empty!r}.\nPass a scalar, such as 0.")
     if not _holds(dtype, value):
@@ -77,7 +78,7 @@ def _holds(dtype: np.dtype, value: Any) -> bool:
     """Whether the dtype has the value, give or take a float's rounding."""
     if jnp.issubdtype(value.dtype, jnp.complexfloating):
         return jnp.issubdtype(dtype, jnp.complexfloating)
-    if isinstance(value, jax.core.Tracer):
+    if isinstance(value, Tracer):
         return True
     number = value.item()
     if jnp.issubdtype(dtype, jnp.inexact):
@@ -88,10 +89,10 @@ def _holds(dtype: np.dtype, value: Any) -> bool:
 
 def parse_order(p: Any) -> tuple[float | None, jax.Array | None]:
     """The order of a norm, as a fixed number or else as a traced one."""
-    value = p if isinstance(p, jax.core.Tracer) else np.asarray(p)
+    value = p if isinstance(p, Tracer) else np.asarray(p)
     if value.ndim or not jnp.isdtype(value.dtype, ("integral", "real floating")):
         raise BadTypeError(f"p must be one real number, got {p!r}.\nPass a scalar, such as 2.0.")
-    if isinstance(p, jax.core.Tracer):
+    if isinstance(p, Tracer):
         return None, p
     if not float(value) > 0:
         raise BadValueError(f"p must be positive, got {p!r}.\nUse a number above 0, or jnp.inf.")
@@ -103,7 +104,7 @@ def parse_order(p: Any) -> tuple[float | None, jax.Array | None]:
 def parse_key(key: Any) -> jax.Array:
     """One random key, typed or raw."""
     dtype, shape = getattr(key, "dtype", object), getattr(key, "shape", None)
-    typed = jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) and shape == ()
+    typed = jnp.issubdtype(dtype, jax.dtypes.prng_key) and shape == ()
     if not typed and not (dtype == np.uint32 and shape in ((2,), (4,))):
         given = repr(key) if shape is None else f"an array of {dtype} with shape {shape}"
         raise BadTypeError(

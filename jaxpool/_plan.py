@@ -38,7 +38,29 @@ Plan: TypeAlias = tuple[Pass, ...]
 
 
 def plan(geometry: Geometry, shape: tuple[int, ...], *, sums: bool, ordered: bool) -> Plan:
-    """Picks the formulation."""
+    """Picks the formulation, from static geometry alone and alike for every platform.
+
+    Taps that never reach a real cell are dropped first. Then:
+
+    1. One window that covers all its axes is one `Whole` reduction.
+    2. Neighbouring axes share one `Taps` pass if they have `MOST_TAPS` taps or fewer together, and
+       all are strided. With fewer than `FEWEST_CHANNELS` elements after the last pooled axis there
+       is nothing to vectorise over, so they must also be unpadded and not overlap.
+    3. Every other axis gets passes of its own:
+        - uneven adaptive bins, a `Table`;
+        - up to `MOST_TAPS` taps, `Taps`, or `Blocks` if the length is symbolic;
+        - a longer window that is the whole axis, `Whole`;
+        - a longer window that spans up to `MOST_BLOCKS` strides, `Blocks`;
+        - any other is split into about `RADIX` shorter windows and a window over those, and step 3
+          applies to both. So the cost grows with the logarithm of the window.
+
+    Args:
+        geometry: The windows.
+        shape: The input's shape.
+        sums: Whether each cell must be read exactly once. A maximum may read one twice.
+        ordered: Whether the first maximum must stay first. If so, the last axis of the scan goes
+            first; if not, the outermost axis does, which shrinks the array most cheaply.
+    """
     windows = [w.trimmed() if isinstance(w, Sweep) and not w.whole else w for w in geometry.windows]
     if all(isinstance(w, Sweep) and w.whole for w in windows):
         return (Pass(Whole(geometry.axes, tuple(w.length for w in windows)), INPUT, OUTPUT),)
@@ -67,6 +89,7 @@ def _share_a_pass(group: list[Any], channels_last: bool) -> bool:
     return (
         all(isinstance(along, Sweep) and not along.symbolic for along in group)
         and math.prod(sweep.window for sweep in group) <= MOST_TAPS
+        and all(sweep.stride > 1 or sweep.window == 1 for sweep in group)
         and (channels_last or all(s.inside and s.extent <= s.stride for s in group))
     )
 
@@ -83,9 +106,9 @@ def _passes_along(
     parts = [(inner, source, middle), (outer, middle, target), (rest, source, target)]
     return [
         step
-        for sweep, *ends in parts
+        for sweep, start, end in parts
         if sweep.window
-        for step in _passes_along(sweep.trimmed(), *ends, numbers, sums)
+        for step in _passes_along(sweep.trimmed(), start, end, numbers, sums)
     ]
 
 

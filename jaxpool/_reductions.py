@@ -10,6 +10,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxpool._arguments import refuse_absurd_padding
+from jaxpool._autodiff import varying_like
 from jaxpool._boundary import fill_padding
 from jaxpool._dtypes import limits, mean_dtype, sum_dtype, widen, widened
 from jaxpool._first_max import extreme, greatest_with_indices
@@ -67,7 +68,7 @@ def _pool(
     x = lax.convert_element_type(x, x.dtype)  # drops a weak type
     if mask is not None:
         shape = [x.shape[a] if a in geometry.axes else n for a, n in enumerate(mask.shape)]
-        mask = jnp.broadcast_to(mask, shape)
+        x, mask = varying_like(x, mask), jnp.broadcast_to(mask, shape)
     if set(reduction.pad_modes) - {"ignore"}:
         assert isinstance(geometry, Sliding)
         # Widened first, so that the gradients of a cell's copies add up in float32 too.

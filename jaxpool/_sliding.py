@@ -49,7 +49,7 @@ def max_pool(
         axes: The pooled axes. By default, the `len(window)` axes before the last, as in NHWC.
             For NCHW, pass `(-2, -1)`.
         pad_mode: `"ignore"` leaves the padding absent. `"zeros"`, `"edge"`, `"reflect"`,
-            `"symmetric"` and `"wrap"` fill it as `numpy.pad` does. One name, or one per pooled axis.
+            `"symmetric"` and `"wrap"` fill it as `numpy.pad` does. One name, or one per axis.
         where: A boolean mask of x's rank that broadcasts to it. False cells are absent.
         empty: The value of a window with no cell. By default, the dtype's lowest.
 

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import min_dim
 
 from jaxpool import _platform
 from jaxpool._autodiff import differentiable
@@ -94,7 +95,7 @@ def count_with_padding(geometry: Sliding, mask: jax.Array | None, rank: int, dty
     def along(sweep: Sweep, after: int) -> jax.Array:
         # Only the last window can overhang.
         room = sweep.length + after - sweep.start - (sweep.count - 1) * sweep.stride
-        last = jax.core.min_dim(sweep.window, (room + sweep.dilation - 1) // sweep.dilation)
+        last = min_dim(sweep.window, (room + sweep.dilation - 1) // sweep.dilation)
         if last == sweep.window:
             return jnp.asarray(float(sweep.window), dtype)
         is_last = positions(rank, sweep.axis, sweep.count) == sweep.count - 1

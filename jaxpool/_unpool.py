@@ -1,6 +1,7 @@
 """Puts pooled maxima back where they came from."""
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,8 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxpool._arguments import Ints, index_dtype, parse_sizes, pooled_axes
+from jaxpool._autodiff import attach, varying_like
+from jaxpool._dtypes import counting_dtype
 from jaxpool._errors import BadTypeError, BadValueError, public
 from jaxpool._kernels.base import positions, replaced
 from jaxpool._launch import launch
@@ -62,24 +65,35 @@ def _unpool(
     count = math.prod(values.shape[a] for a in axes)
     flat = (*others[:axis], count, *others[axis:])
     values, indices = (jnp.moveaxis(x, axes, adjacent).reshape(flat) for x in (values, indices))
-    shape = replaced(flat, axis, cells)
 
     last_cell = np.array(min(cells - 1, jnp.iinfo(indices.dtype).max), indices.dtype)
     at = jnp.where((indices >= 0) & (indices <= last_cell), indices.astype(dtype), cells)
-    # Which write to a cell comes last is up to the device, so settle it with a maximum first.
-    turns = jnp.broadcast_to(positions(len(flat), axis, count, index_dtype([count])), flat)
-    last_turns = _scatter(lax.scatter_max, jnp.zeros_like(turns, shape=shape), at, turns, axis)
-    stays = jnp.take_along_axis(last_turns, at, axis, mode="clip") == turns
-    at = jnp.where(stays, at, cells)
-    zeros = jnp.zeros_like(values, shape=shape)
-    result = _scatter(lax.scatter, zeros, at, values, axis, unique_indices=True)
+    shape = replaced(flat, axis, cells)
+    result = _place(values, at, axis, shape) if values.size else jnp.zeros(shape, values.dtype)
     return jnp.moveaxis(result.reshape(replaced(shape, axis, *sizes)), adjacent, axes)
 
 
-def _scatter(
-    scatter, into: jax.Array, at: jax.Array, updates: jax.Array, axis: int, **kw
-) -> jax.Array:
-    """Scatters along one axis. The others are batch axes, so they may stay sharded."""
-    batch = tuple(a for a in range(into.ndim) if a != axis)
+def _place(values: jax.Array, at: jax.Array, axis: int, shape: tuple[int, ...]) -> jax.Array:
+    """Writes the values along one axis, where a position of that axis's length drops one."""
+    # Which of two writes to a cell lands last is up to the device. So each value writes only its
+    # turn, counted from 1, the greatest turn stays, and the cell then fetches that turn's value.
+    count = values.shape[axis]
+    dtype = counting_dtype(count)
+    turns = jnp.broadcast_to(positions(at.ndim, axis, count, dtype) + 1, at.shape)
+    batch = tuple(a for a in range(at.ndim) if a != axis)  # as batch axes, these may stay sharded
     dimensions = lax.ScatterDimensionNumbers((), (axis,), (axis,), batch, batch)
-    return scatter(into, at[..., None], updates, dimensions, mode="drop", **kw)
+    last_turns = lax.scatter_max(
+        jnp.zeros_like(at, dtype, shape), at[..., None], turns, dimensions, mode="drop"
+    )
+
+    take = partial(jnp.take_along_axis, axis=axis, mode="clip")
+    zero = np.zeros((), values.dtype)
+    fetched = take(lax.stop_gradient(values), last_turns.astype(index_dtype([count])) - 1)
+    stays = (at < shape[axis]) & (take(last_turns, at) == turns)
+
+    def pullback(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> jax.Array:
+        at, stays = saved
+        return jnp.where(stays, take(cotangent, at), zero)
+
+    placed = jnp.where(last_turns > 0, fetched, zero)
+    return attach(pullback, varying_like(values, at), placed, (at, stays))

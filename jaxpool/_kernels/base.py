@@ -10,6 +10,7 @@ from jax import lax
 from jax.core import max_dim
 from jax.export import is_symbolic_dim
 
+from jaxpool._dtypes import counting_dtype
 from jaxpool._geometry import Sweep
 
 # Elementwise: (tap number, *arrays) -> array, or a tuple of arrays.
@@ -43,7 +44,7 @@ class Kernel(abc.ABC):
     @property
     def tap_dtype(self) -> np.dtype:
         """The smallest dtype for the tap numbers that leaves its highest value free."""
-        return np.dtype(np.uint32) if is_symbolic_dim(self.taps) else np.min_scalar_type(self.taps)
+        return counting_dtype(self.taps)
 
     @abc.abstractmethod
     def fold(
