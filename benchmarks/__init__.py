@@ -1,0 +1,1 @@
+"""Races jaxpool against stock JAX and PyTorch. Run `python -m benchmarks --help`."""

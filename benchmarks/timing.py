@@ -1,0 +1,49 @@
+"""Compiles the contenders, and times them in turn."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+IDLE_SECONDS = 0.01  # PyTorch's threads spin for a while after their work is done
+CALLS_PER_TURN = 3
+LONGEST_TURN_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A call that returns only when its results are ready."""
+
+    call: Callable[[], Any]
+    compile_seconds: float | None = None
+    scratch_bytes: int | None = None
+
+
+def compiled(function: Callable[..., Any], *arguments: Any) -> Contender:
+    """A JAX contender. Its compile time includes tracing."""
+    start = time.perf_counter()
+    program = jax.jit(function).lower(*arguments).compile()
+    seconds = time.perf_counter() - start
+    memory: Any = program.memory_analysis()
+    return Contender(
+        lambda: jax.block_until_ready(program(*arguments)), seconds, memory.temp_size_in_bytes
+    )
+
+
+def race(contenders: dict[str, Contender], rounds: int) -> dict[str, float]:
+    """Each contender's median time, in milliseconds, after a round of warm-up."""
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    for round_number in range(rounds + 1):
+        for name, contender in contenders.items():
+            time.sleep(IDLE_SECONDS)
+            turn: list[float] = []
+            while len(turn) < CALLS_PER_TURN and sum(turn) < LONGEST_TURN_SECONDS:
+                start = time.perf_counter()
+                contender.call()
+                turn.append(time.perf_counter() - start)
+            if round_number:
+                seconds[name] += turn
+    return {name: 1e3 * statistics.median(times) for name, times in seconds.items()}
