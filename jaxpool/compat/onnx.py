@@ -1,0 +1,189 @@
+"""ONNX's pooling operators, as of opset 22.
+
+Inputs are positional and `(N, C, spatial...)`. Attributes are keywords, as
+`onnx.helper.get_attribute_value` returns them. The stride defaults to 1.
+
+Examples:
+    >>> import jax.numpy as jnp
+    >>> from jaxpool.compat import onnx
+    >>> attributes = {"kernel_shape": [3, 3], "strides": [2, 2], "auto_pad": b"SAME_UPPER"}
+    >>> onnx.max_pool(jnp.ones((1, 3, 15, 15)), **attributes).shape
+    (1, 3, 8, 8)
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxpool
+from jaxpool.compat._shared import across_the_array, listed
+
+__all__ = [
+    "average_pool",
+    "global_average_pool",
+    "global_lp_pool",
+    "global_max_pool",
+    "lp_pool",
+    "max_pool",
+    "max_unpool",
+]
+
+_Ints: TypeAlias = Sequence[int] | None
+_AUTO_PAD = {"NOTSET": None, "VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
+
+
+def max_pool(
+    X: jax.Array,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str | bytes = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: _Ints = None,
+    pads: _Ints = None,
+    storage_order: int = 0,
+    strides: _Ints = None,
+    return_indices: bool = False,
+) -> Any:
+    """`MaxPool`. With `return_indices` it gives both outputs.
+
+    Indices are int32 and count through the whole of `X`. With `storage_order=1` they are
+    column-major within each plane.
+    """
+    geometry = _geometry("max_pool", X, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    if storage_order not in (0, 1):
+        raise ValueError(f"max_pool: storage_order is {storage_order!r}.\nUse 0 or 1.")
+    if not return_indices:
+        return jaxpool.max_pool(X, **geometry)
+    values, indices = jaxpool.max_pool_with_indices(X, **geometry)
+    lengths = X.shape[2:]
+    if storage_order:
+        at = jnp.unravel_index(indices, lengths)
+        column_major = sum(i * math.prod(lengths[:axis]) for axis, i in enumerate(at))
+        indices = jnp.where(indices < 0, -1, column_major)
+    steps = {0: math.prod(X.shape[1:]), 1: math.prod(lengths)}
+    return values, across_the_array("max_pool", indices, X.shape, 1, steps)
+
+
+def average_pool(
+    X: jax.Array,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str | bytes = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: _Ints = None,
+    pads: _Ints = None,
+    strides: _Ints = None,
+) -> jax.Array:
+    """`AveragePool`. As in ONNX Runtime and PyTorch, ceil mode's overhang is never counted."""
+    geometry = _geometry(
+        "average_pool", X, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides
+    )
+    return jaxpool.avg_pool(X, **geometry, count_include_pad=bool(count_include_pad))
+
+
+def lp_pool(
+    X: jax.Array,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str | bytes = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: _Ints = None,
+    p: int = 2,
+    pads: _Ints = None,
+    strides: _Ints = None,
+) -> jax.Array:
+    """`LpPool`."""
+    geometry = _geometry("lp_pool", X, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    return jaxpool.lp_pool(X, **geometry, p=p)
+
+
+def global_max_pool(X: jax.Array) -> jax.Array:
+    """`GlobalMaxPool`."""
+    return jaxpool.global_max_pool(X, axes=_axes("global_max_pool", X), keepdims=True)
+
+
+def global_average_pool(X: jax.Array) -> jax.Array:
+    """`GlobalAveragePool`."""
+    return jaxpool.global_avg_pool(X, axes=_axes("global_average_pool", X), keepdims=True)
+
+
+def global_lp_pool(X: jax.Array, *, p: int = 2) -> jax.Array:
+    """`GlobalLpPool`."""
+    axes = _axes("global_lp_pool", X)
+    return jaxpool.lp_pool(X, X.shape[2:], axes=axes, p=p)
+
+
+def max_unpool(
+    X: jax.Array,
+    I: jax.Array,  # noqa: E741
+    output_shape: Any = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: _Ints = None,
+    strides: _Ints = None,
+) -> jax.Array:
+    """`MaxUnpool`. The indices count through the whole result. `output_shape` can't be traced."""
+    geometry = _geometry("max_unpool", X, kernel_shape, "NOTSET", 0, None, pads, strides)
+    if output_shape is None:
+        along = zip(
+            X.shape[2:], geometry["window"], geometry["stride"], geometry["padding"], strict=True
+        )
+        output_shape = (*X.shape[:2], *((n - 1) * s + k - sum(pair) for n, k, s, pair in along))
+    return jaxpool.max_unpool(X, I, output_shape, axes=range(X.ndim))
+
+
+def _axes(function: str, x: jax.Array) -> tuple[int, ...]:
+    if np.ndim(x) < 3:
+        raise ValueError(
+            f"{function}: X has shape {np.shape(x)}.\nPass (N, C, ...), with spatial axes."
+        )
+    return tuple(range(2, x.ndim))
+
+
+def _geometry(
+    function: str,
+    x: jax.Array,
+    kernel_shape: Sequence[int],
+    auto_pad: str | bytes,
+    ceil_mode: int,
+    dilations: _Ints,
+    pads: _Ints,
+    strides: _Ints,
+) -> dict[str, Any]:
+    axes = _axes(function, x)
+    rank = len(axes)
+
+    def ints(name: str, value: Any, count: int, default: int | None) -> tuple[Any, ...]:
+        entries = () if value is None else listed(value)
+        if not entries and default is not None:
+            return (default,) * count
+        if len(entries) != count:
+            raise ValueError(
+                f"{function}: {name} {value!r} does not fit X of shape {x.shape}.\n"
+                f"Pass {count} ints."
+            )
+        return entries
+
+    auto_pad = (auto_pad.decode() if isinstance(auto_pad, bytes) else auto_pad) or "NOTSET"
+    if auto_pad not in _AUTO_PAD:
+        raise ValueError(
+            f"{function}: auto_pad {auto_pad!r} is unknown.\nUse one of {[*_AUTO_PAD]}."
+        )
+    amounts = ints("pads", pads, 2 * rank, 0)
+    if auto_pad != "NOTSET" and any(amounts):
+        raise ValueError(
+            f"{function}: pads {pads!r} contradicts auto_pad {auto_pad!r}.\nPass only one of them."
+        )
+    return {
+        "window": ints("kernel_shape", kernel_shape, rank, None),
+        "stride": ints("strides", strides, rank, 1),
+        "dilation": ints("dilations", dilations, rank, 1),
+        "padding": _AUTO_PAD[auto_pad] or list(zip(amounts[:rank], amounts[rank:], strict=True)),
+        "ceil_mode": ceil_mode,
+        "axes": axes,
+    }
