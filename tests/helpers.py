@@ -1,0 +1,156 @@
+"""Random cases, and the comparison of a pool with the oracle."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxpool as jp
+from tests import oracle
+
+PAD_MODES = ["ignore", "zeros", "edge", "reflect", "symmetric", "wrap"]
+
+# A dozen examples drawn number by number would all be tiny, so Hypothesis draws a generator.
+randomly = given(rng=st.integers(0, 2**32).map(np.random.default_rng))
+
+
+def pick(rng, *choices):
+    return choices[rng.integers(len(choices))]
+
+
+def ints(rng, low, high, count):
+    return tuple(rng.integers(low, high + 1, count).tolist())
+
+
+def tied(rng, shape, special=False):
+    """Small whole numbers, so full of ties; if `special`, with NaN and infinities too."""
+    x = rng.integers(-3, 4, shape).astype(np.float32)
+    if special:
+        for value in (-np.inf, np.inf, np.nan):
+            x[rng.random(shape) < pick(rng, 0, 0.002, 0.05, 0.9 if value == -np.inf else 0)] = value
+    return x
+
+
+def random_layout(rng, lengths):
+    """A shape with these pooled lengths in any order and place. Half exceed 4096 elements."""
+    others = list(ints(rng, 1, 3, rng.integers(3)))
+    if rng.random() < 0.5:
+        others.append(4100 // math.prod([*lengths, *others]) + 8)
+    order = rng.permutation(len(lengths) + len(others)).tolist()
+    if others and rng.random() < 0.5:  # channels-last
+        order = [*(a for a in order if a != len(order) - 1), len(order) - 1]
+    shape = tuple([*lengths, *others][source] for source in order)
+    return shape, tuple(order.index(source) for source in range(len(lengths)))
+
+
+def random_sliding(rng, long=False):
+    """A shape, and the geometry arguments of a call that has an output."""
+    while True:
+        rank = pick(rng, 1, 1, 2) if long else pick(rng, 1, 2, 2, 3)
+        most = (90, 24)[rank - 1] if long else (6, 4, 3)[rank - 1]
+        shape, axes = random_layout(rng, ints(rng, 1, 2 * most + 1, rank))
+        pairs = tuple(ints(rng, 0, pick(rng, 1, most), 2) for _ in axes)
+        geometry = {
+            "window": ints(rng, most // 3 if long else 1, most, rank),
+            "stride": pick(rng, None, 1, ints(rng, 1, 3, rank), ints(rng, 1, most + 1, rank)),
+            "padding": pick(rng, "valid", "same", "same_lower", "causal", 1, pairs, pairs),
+            "dilation": pick(rng, 1, 1, ints(rng, 1, 3, rank)),
+            "ceil_mode": pick(rng, False, True),
+            "axes": axes,
+        }
+        windows = oracle.sliding(shape, **geometry)
+        if all(windows) and math.prod(sum(map(len, along)) for along in windows) < 20_000:
+            return shape, geometry
+
+
+def random_mask(rng, x):
+    """A mask that broadcasts to x, and x with poison in the cells that it hides."""
+    mask = rng.random([pick(rng, 1, n, n) for n in x.shape]) < pick(rng, 0.2, 0.8)
+    return mask, np.where(mask, x, pick(rng, np.nan, np.inf, -np.inf)).astype(x.dtype)
+
+
+def train(function, x, cotangent=None):
+    """The value, and the gradient for a cotangent, by default of ones."""
+
+    @jax.jit
+    def both(x):
+        y, pull = jax.vjp(function, x)
+        return y, pull(jnp.ones_like(y) if cotangent is None else jnp.asarray(cotangent, y.dtype))[
+            0
+        ]
+
+    return both(x)
+
+
+def assert_close(found, expected, tolerance=1e-5):
+    assert np.shape(found) == np.shape(expected)
+    found, expected = (np.asarray(array, np.float64) for array in (found, expected))
+    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+
+
+def check(rng, function, op, x, windows, axes, **options):
+    """Compares the value alone, reverse mode and forward mode with the oracle."""
+    cotangent, tangent = tied(rng, oracle.output_shape(x.shape, windows, axes)), tied(rng, x.shape)
+    expected = oracle.pool(op, x, windows, axes, cotangent, **options)
+    tolerance = 0 if op in ("max", "min", "sum") else 1e-4
+
+    @jax.jit
+    def modes(x):
+        return function(x), *train(function, x, cotangent), jax.jvp(function, (x,), (tangent,))[1]
+
+    alone, value, gradient, pushed = modes(x)
+    assert_close(alone, expected.values, tolerance)
+    assert_close(value, expected.values, tolerance)
+    assert_close(gradient, expected.gradient, tolerance)
+    # The two modes are each other's transposes.
+    pairing = np.vdot(np.asarray(pushed, np.float64), cotangent)
+    assert_close(pairing, np.vdot(expected.gradient, tangent), 100 * tolerance)
+    return expected
+
+
+def check_sliding(rng, op, x, geometry, count_include_pad=False, **options):
+    windows = oracle.sliding(x.shape, **geometry)
+    extra = {"count_include_pad": count_include_pad} if op == "avg" else {}
+
+    def function(x):
+        return getattr(jp, f"{op}_pool")(x, **geometry, **options, **extra)
+
+    axes = geometry["axes"]
+    return check(rng, function, op, x, windows, axes, include_pad=count_include_pad, **options)
+
+
+def _unpooled(x):
+    values, indices = jp.max_pool_with_indices(x, (2, 2), stride=1)
+    return jp.max_unpool(values, indices, x.shape[-3:-1])
+
+
+def _add_square(total, value):
+    return total + value * value
+
+
+# One call of every differentiable function, for an array of shape (..., height, width, channels).
+CALLS = {
+    "max": lambda x: jp.max_pool(x, (3, 3), stride=2, padding=1),
+    "min": lambda x: jp.min_pool(x, (2, 11), dilation=(2, 1), stride=1, padding="same"),
+    "sum": lambda x: jp.sum_pool(x, (2, 3), padding=1, pad_mode=("wrap", "reflect")),
+    "avg": lambda x: jp.avg_pool(x, (3, 3), stride=2, padding=1, ceil_mode=True),
+    "masked_max": lambda x: jp.max_pool(x, (2, 2), where=x != 2, empty=0),
+    "masked_avg": lambda x: jp.avg_pool(x, (2, 2), where=x != 2, empty=1),
+    "lp": lambda x: jp.lp_pool(x, (2, 2), p=3),
+    "fold": lambda x: jp.fold_pool(x, (2, 2), padding=1, init=0, apply=_add_square),
+    "long_fold": lambda x: jp.fold_pool(x, (6, 5), padding=2, init=0, apply=_add_square),
+    "indices": lambda x: jp.max_pool_with_indices(x, (2, 2))[0],
+    "unpool": _unpooled,
+    "adaptive_avg": lambda x: jp.adaptive_avg_pool(x, (3, 7)),
+    "adaptive_max": lambda x: jp.adaptive_max_pool(x, (3, 7)),
+    "adaptive_indices": lambda x: jp.adaptive_max_pool_with_indices(x, (3, 2))[0],
+    "global_avg": lambda x: jp.global_avg_pool(x, axes=(-3, -2)),
+    "global_max": lambda x: jp.global_max_pool(x, axes=(-3, -2)),
+    "fractional": lambda x: jp.fractional_max_pool(jax.random.key(0), x, (2, 2), (2, 3)),
+    "fractional_indices": lambda x: jp.fractional_max_pool_with_indices(
+        jax.random.key(0), x, (2, 2), (2, 3)
+    )[0],
+}

@@ -1,0 +1,87 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxpool as jp
+from tests import oracle
+from tests.helpers import CALLS, assert_close, tied, train
+
+REAL = ["bool", "int8", "uint8", "int32", "float8_e4m3fn", "float16", "bfloat16", "float32"]
+GEOMETRY = {"window": (2, 40), "stride": (1, 20), "padding": ((2, 0), (0, 3)), "axes": (0, 1)}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "x64"),
+    [(d, False) for d in REAL] + [(d, True) for d in ("uint8", "int64", "float64")],
+)
+def test_every_real_dtype(platform, dtype, x64):
+    with jax.enable_x64(x64):
+        x = jnp.asarray(np.abs(tied(np.random.default_rng(0), (3, 70, 2))), dtype)
+        windows = oracle.sliding(x.shape, **GEOMETRY)
+        mean = x.dtype if jnp.issubdtype(x.dtype, jnp.floating) else jnp.zeros(()).dtype
+        results = {"max": dtype, "min": dtype, "sum": jnp.sum(x).dtype, "avg": mean, "lp": mean}
+        for op, result in results.items():
+            y = getattr(jp, f"{op}_pool")(x, **GEOMETRY, empty=1)
+            expected = oracle.pool(op, np.asarray(x), windows, (0, 1), empty=1).values
+            assert y.dtype == result
+            assert_close(y, expected.astype(result))
+        indices = oracle.pool("max", np.asarray(x), windows, (0, 1)).indices
+        assert_close(jp.max_pool_with_indices(x, **GEOMETRY)[1], indices, 0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "lowest", "highest"),
+    [("bool", 0, 1), ("int8", -128, 127), ("uint8", 0, 255), ("bfloat16", -np.inf, np.inf)],
+)
+def test_an_empty_window_gives_the_limit_and_a_real_limit_beats_it(dtype, lowest, highest):
+    x, geometry = jnp.full(1, lowest, dtype), {"window": 2, "padding": [(3, 0)], "axes": 0}
+    assert_close(jp.max_pool(x, **geometry), [lowest, lowest])
+    assert_close(jp.min_pool(x, **geometry), [highest, lowest])
+    assert jp.max_pool_with_indices(x, **geometry)[1].tolist() == [-1, 0]
+
+
+def test_large_integers_stay_exact():
+    x = np.array([2**31 - 2, 2**31 - 1], np.int32)
+    assert [a.item() for a in jp.max_pool_with_indices(x, 2, axes=0)] == [2**31 - 1, 1]
+
+
+@pytest.mark.parametrize("pool", [jp.sum_pool, jp.avg_pool])
+def test_complex(platform, pool):
+    rng = np.random.default_rng(0)
+    parts = tied(rng, (3, 70)), tied(rng, (3, 70))
+    y, gradient = train(lambda x: pool(x, **GEOMETRY), parts[0] + 1j * parts[1])
+    assert y.dtype == gradient.dtype == np.complex64
+    assert_close(y.imag, pool(parts[1], **GEOMETRY))
+    for found, expected in zip(
+        (y, gradient), train(lambda x: pool(x, **GEOMETRY), parts[0]), strict=True
+    ):
+        assert_close(found.real, expected)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("pad_mode", ["ignore", "edge"])
+@pytest.mark.parametrize("pool", [jp.max_pool, jp.avg_pool, jp.lp_pool])
+def test_16_bit_floats_round_once(dtype, pad_mode, pool):
+    rng = np.random.default_rng(0)
+    x, cotangent = jnp.asarray(rng.standard_normal((2, 20, 20, 2)), dtype)
+
+    def function(x):
+        return pool(x, (5, 11), stride=1, padding="same", pad_mode=pad_mode)
+
+    wide = train(function, x.astype(np.float32), cotangent)
+    for found, expected in zip(train(function, x, cotangent), wide, strict=True):
+        assert found.dtype == dtype
+        assert (
+            np.mean(found != expected.astype(dtype)) < 0.01
+        )  # float32 itself may differ by an ulp
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize(
+    ("dtype", "x64"), [("bfloat16", False), ("float32", True), ("float64", True)]
+)
+def test_every_function_keeps_a_floating_dtype(name, dtype, x64):
+    with jax.enable_x64(x64):
+        x = jax.ShapeDtypeStruct((2, 4, 5, 2), dtype)
+        assert {y.dtype for y in jax.eval_shape(lambda x: train(CALLS[name], x), x)} == {x.dtype}

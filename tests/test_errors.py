@@ -1,0 +1,130 @@
+"""Bad input gets an error that names the function, the argument, its value and the fix."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxpool as jp
+
+X = np.ones((2, 8, 8, 3), np.float32)
+KEY = jax.random.key(0)
+FOLD = {"init": 0.0, "apply": jnp.add}
+
+SLIDING = {
+    "max_pool": (X, {}),
+    "min_pool": (X, {}),
+    "sum_pool": (X, {}),
+    "avg_pool": (X, {}),
+    "lp_pool": (X, {}),
+    "max_pool_with_indices": (X, {}),
+    "fold_pool": (X, FOLD),
+    "output_shape": (X.shape, {}),
+}
+GEOMETRY = [
+    ({"window": 2}, ValueError, r"window 2 without axes.*window=\(2, 2\).*axes=\(-2, -1\)"),
+    ({"window": (9, 2)}, ValueError, r"window 9 does not fit axis 1 \(length 8, padding 0\+0\)"),
+    ({"dilation": 8}, ValueError, r"window 2 with dilation 8 \(9 cells\) does not fit"),
+    ({"window": (2, 0)}, ValueError, r"window must be positive, got \(2, 0\)"),
+    ({"window": (2, 2.5)}, TypeError, r"window must be made of whole numbers, got \(2, 2.5\)"),
+    ({"window": (True, 2)}, TypeError, "window must be made of whole numbers"),
+    ({"window": None}, TypeError, "window must be made of whole numbers, got None"),
+    ({"window": ()}, ValueError, r"window is \(\), which pools nothing"),
+    ({"window": (1, 2, 2, 1)}, ValueError, "pools the 4 axes before the last"),
+    ({"stride": -1}, ValueError, "stride must be positive, got -1"),
+    ({"stride": (1, 1, 1)}, ValueError, r"stride \(1, 1, 1\) has length 3, but there are 2"),
+    ({"strides": 2}, TypeError, "strides=2.*`stride`"),
+    ({"dilation": 0}, ValueError, "dilation must be positive"),
+    ({"padding": -1}, ValueError, "padding must not be negative, got -1"),
+    ({"padding": "full"}, ValueError, "padding 'full' is unknown.*'same_lower'"),
+    ({"padding": 1.0}, TypeError, "padding must be made of whole numbers"),
+    ({"padding": [(1, 1, 1), 0]}, ValueError, r"holds \(1, 1, 1\), which is no pair"),
+    ({"window": (2,), "padding": (1, 2)}, ValueError, r"means two axes.*\[\(before, after\)\]"),
+    ({"axes": (1, -3)}, ValueError, r"axes \(1, -3\) repeats"),
+    ({"axes": (1, 4)}, ValueError, "names axis 4"),
+    ({"axes": ()}, ValueError, "pools nothing"),
+    ({"axes": 1}, ValueError, r"window \(2, 2\) has length 2, but there are 1"),
+    ({"ceil_mode": "yes"}, TypeError, "ceil_mode must be a bool, got 'yes'"),
+]
+
+
+def assert_refuses(name, error, pattern, *args, **kwargs):
+    with pytest.raises(error, match=f"(?s)^{name}: .*{pattern}") as raised:
+        getattr(jp, name)(*args, **kwargs)
+    assert "\n" in str(raised.value), "the fix goes on a line of its own"
+
+
+@pytest.mark.parametrize(("arguments", "error", "pattern"), GEOMETRY)
+def test_geometry(arguments, error, pattern):
+    for name, (x, required) in SLIDING.items():
+        assert_refuses(name, error, pattern, x, **{"window": (2, 2)} | required | arguments)
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "kwargs", "error", "pattern"),
+    [
+        ("max_pool", ([1.0, 2.0], 2), {"axes": 0}, TypeError, "got a list.*jnp.asarray"),
+        ("sum_pool", (np.array(["a"]), 1), {"axes": 0}, TypeError, "x has dtype <U1"),
+        ("max_pool", (X + 0j, (2, 2)), {}, TypeError, "complex64.*no order"),
+        ("global_max_pool", (X + 0j,), {"axes": 1}, TypeError, "complex64"),
+        ("max_pool", (X, (2, 2)), {"pad_mode": "mirror"}, ValueError, "'mirror' is unknown"),
+        ("max_pool", (X, (2, 2)), {"pad_mode": ["wrap"] * 3}, ValueError, "has length 3"),
+        (
+            "max_pool",
+            (X[:, :0], (2, 2)),
+            {"padding": 1, "pad_mode": "edge"},
+            ValueError,
+            "length 0",
+        ),
+        ("max_pool", (X, (2, 2)), {"padding": 10**9}, ValueError, "swells the 64 cells"),
+        ("fold_pool", (X, (2, 2)), {"padding": 10**9, **FOLD}, ValueError, "swells"),
+        (
+            "avg_pool",
+            (X, (10**9, 1)),
+            {"padding": "same", "pad_mode": "wrap"},
+            ValueError,
+            "swells",
+        ),
+        ("max_pool", (X, (2, 2)), {"where": X[..., 0] > 0}, ValueError, r"mask\[\.\.\., None\]"),
+        ("max_pool", (X, (2, 2)), {"where": X}, TypeError, "where has dtype float32"),
+        ("max_pool", (X, (2, 2)), {"where": X[:, :4] > 0}, ValueError, "does not broadcast"),
+        ("max_pool", (X, (2, 2)), {"empty": [0, 1]}, TypeError, "empty must be one number"),
+        ("max_pool", (X, (2, 2)), {"empty": 1j}, ValueError, "empty 1j is no value"),
+        ("max_pool", (X.astype("uint8"), (2, 2)), {"empty": -1}, ValueError, "uint8"),
+        ("sum_pool", (X.astype("int32"), (2, 2)), {"empty": np.nan}, ValueError, "empty nan"),
+        ("max_pool", (X.astype("int32"), (2, 2)), {"empty": 0.5}, ValueError, "empty 0.5"),
+        ("avg_pool", (X, (2, 2)), {"count_include_pad": None}, TypeError, "must be a bool"),
+        ("lp_pool", (X, (2, 2)), {"p": 0}, ValueError, "p must be positive, got 0"),
+        ("lp_pool", (X, (2, 2)), {"p": np.nan}, ValueError, "p must be positive"),
+        ("lp_pool", (X, (2, 2)), {"p": "2"}, TypeError, "p must be one real number"),
+        ("adaptive_avg_pool", (X, 7), {}, ValueError, r"size=\(7, 7\)"),
+        ("adaptive_max_pool", (X, (0, 1)), {}, ValueError, "size must be positive"),
+        ("global_avg_pool", (X,), {"axes": None}, TypeError, "axes must be"),
+        ("global_avg_pool", (X,), {"axis": 1}, TypeError, "`axes`"),
+        ("max_unpool", (X, X, (9, 9)), {}, TypeError, "indices has dtype float32"),
+        ("max_unpool", (X, X[0].astype("int32"), (9, 9)), {}, ValueError, "one index for each"),
+        ("fractional_max_pool", (KEY, X, (2, 2), 8), {}, ValueError, "size 8 with window 2"),
+        ("fractional_max_pool", (0, X, (2, 2), 4), {}, TypeError, "key must be one JAX random"),
+        ("fold_pool", (X, (2, 2)), {**FOLD, "init": np.zeros(2)}, TypeError, "must hold scalars"),
+        ("fold_pool", (X, (2, 2)), {**FOLD, "apply": None}, TypeError, "apply is None"),
+        ("fold_pool", (X, (2, 2)), {**FOLD, "aggregate": 1}, TypeError, "aggregate is 1"),
+        (
+            "fold_pool",
+            (X, (2, 2)),
+            {"init": 0, "apply": lambda s, v: (s, v)},
+            ValueError,
+            "like init",
+        ),
+        ("output_shape", (X, (2, 2)), {}, TypeError, "x.shape"),
+        ("output_shape", ((-1, 8, 1), (2,)), {}, ValueError, "negative length"),
+    ],
+)
+def test_other_arguments(name, args, kwargs, error, pattern):
+    assert_refuses(name, error, pattern, *args, **kwargs)
+
+
+@pytest.mark.parametrize("traced", [2, (2, 2), np.array([2, 2])], ids=["int", "tuple", "array"])
+@pytest.mark.parametrize("name", ["window", "stride", "padding", "dilation", "axes"])
+def test_traced_sizes(name, traced):
+    with pytest.raises(TypeError, match=f"(?s)max_pool: {name} is traced.*static_argnames"):
+        jax.jit(lambda value: jp.max_pool(X, **{"window": (2, 2), name: value}))(traced)

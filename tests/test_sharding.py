@@ -1,0 +1,164 @@
+"""Values, gradients and communication on four CPU devices."""
+
+import math
+import re
+import socket
+import subprocess
+import sys
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import jaxpool as jp
+from tests.helpers import CALLS, assert_close, tied, train
+
+COLLECTIVES = (
+    r"= (.*) (all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)(?:-start)?\("
+)
+MESH_TYPES = pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+
+
+def mesh_of(kind, shape=(2, 2)):
+    return jax.make_mesh(
+        shape, ("a", "b")[: len(shape)], (kind,) * len(shape), devices=jax.devices("cpu")
+    )
+
+
+def collectives(pool, shape, mesh, spec, sharded_pool=None):
+    """Checks the sharded value and gradient against unsharded ones, and lists what they send.
+
+    The result maps each kind of collective to the most elements that one of them moves.
+    """
+    x = tied(np.random.default_rng(0), shape)
+
+    def step(pool, x):
+        y, pull = jax.vjp(pool, x)
+        return y, pull(y)[0]
+
+    expected = jax.jit(partial(step, pool))(x)
+    with jax.set_mesh(mesh):
+        x = jax.device_put(x, NamedSharding(mesh, spec))
+        program = jax.jit(partial(step, sharded_pool or pool)).lower(x).compile()
+        found = program(x)
+    jax.tree.map(assert_close, found, expected)
+    assert found[1].sharding.is_equivalent_to(x.sharding, x.ndim)
+    sent = {}
+    for result, name in re.findall(COLLECTIVES, program.as_text()):
+        for lengths in re.findall(r"\[([\d,]+)\]", result):
+            sent[name] = max(sent.get(name, 0), math.prod(map(int, lengths.split(","))))
+    return sent
+
+
+@MESH_TYPES
+@pytest.mark.parametrize("name", CALLS)
+def test_batch_and_channels_need_no_collective(name, kind):
+    assert not collectives(CALLS[name], (4, 4, 5, 2), mesh_of(kind), P("a", None, None, "b"))
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if "fractional" not in name])
+def test_shard_map(name):
+    def mapped(x):
+        out_spec = P("a", "b") if "global" in name else spec
+        return jax.shard_map(CALLS[name], in_specs=spec, out_specs=out_spec)(x)
+
+    spec = P("a", None, None, "b")
+    assert not collectives(CALLS[name], (4, 4, 5, 2), mesh_of(AxisType.Auto), spec, mapped)
+
+
+@pytest.mark.parametrize("pool", [jp.max_pool, jp.avg_pool])
+def test_shard_map_with_only_the_mask_sharded(pool):
+    masks = tied(np.random.default_rng(1), (4, 6)) > 0
+
+    def masked(x, masks):
+        return pool(jax.numpy.broadcast_to(x, masks.shape), 2, axes=1, where=masks, empty=0)
+
+    def mapped(x):
+        return jax.shard_map(masked, in_specs=(P(), P("a")), out_specs=P("a"))(x, masks)
+
+    mesh = mesh_of(AxisType.Auto, (4,))
+    assert "all-gather" not in collectives(partial(masked, masks=masks), (1, 6), mesh, P(), mapped)
+
+
+HALOS = {
+    "tiles": lambda x: jp.max_pool(x, (2, 2)),
+    "stem": lambda x: jp.max_pool(x, (3, 3), stride=2, padding=1),
+    "ceil": lambda x: jp.min_pool(x, (3, 3), stride=2, ceil_mode=True),
+    "dilated": lambda x: jp.max_pool(x, (3, 3), stride=1, dilation=2, padding="same"),
+    "long": lambda x: jp.max_pool(x, (13, 1), stride=1, padding="causal"),
+    "blocks": lambda x: jp.max_pool(x, (16, 1), stride=(12, 1), padding="same"),
+    "uneven phases": lambda x: jp.max_pool(x, (5, 2), stride=(7, 2), padding=(4, 0)),
+    "avg": lambda x: jp.avg_pool(x, (3, 3), stride=2, padding="same"),
+    "long avg": lambda x: jp.avg_pool(x, (13, 1), stride=1, padding="same"),
+    "masked": lambda x: jp.avg_pool(x, (3, 3), stride=2, padding=1, where=x != 1),
+    "lp": lambda x: jp.lp_pool(x, (3, 3), stride=2, padding=1),
+    "indices": lambda x: jp.max_pool_with_indices(x, (3, 3), stride=2, padding=1)[0],
+    "fold": lambda x: jp.fold_pool(x, (3, 3), stride=2, padding=1, init=0, apply=jax.numpy.add),
+    **{
+        mode: partial(jp.max_pool, window=(5, 3), stride=2, padding=(2, 1), pad_mode=mode)
+        for mode in ("zeros", "edge", "reflect", "wrap")
+    },
+}
+
+
+@MESH_TYPES
+@pytest.mark.parametrize("name", HALOS)
+def test_a_sharded_pooled_axis_exchanges_only_halos(name, kind):
+    sent = collectives(HALOS[name], (2, 48, 8, 8), mesh_of(kind, (4,)), P(None, "a"))
+    assert set(sent) <= {"collective-permute", "all-reduce"}
+    assert sent.get("all-reduce", 0) <= 2 * (2 * 8 * 8)  # the end rows that padding copies
+
+
+@MESH_TYPES
+def test_two_sharded_pooled_axes(kind):
+    sent = collectives(HALOS["stem"], (1, 16, 16, 8), mesh_of(kind), P(None, "a", "b"))
+    assert set(sent) == {"collective-permute"}
+
+
+@pytest.mark.parametrize(
+    "name", ["adaptive_avg", "adaptive_max", "global_max", "fractional", "unpool"]
+)
+def test_other_pools_take_a_sharded_pooled_axis(name):
+    shape = (2, 8, 5, 2)
+    pool = CALLS[name]
+    if name == "unpool":
+        indices = np.arange(np.prod(shape), dtype=np.int32).reshape(shape) % 50
+        pool = partial(jp.max_unpool, indices=indices, size=(9, 5))
+    assert collectives(pool, shape, mesh_of(AxisType.Explicit, (4,)), P(None, "a"))
+
+
+def test_explicit_sharding_eagerly_and_under_vmap():
+    x = tied(np.random.default_rng(0), (4, 8, 8, 2))
+    sharding = NamedSharding(mesh_of(AxisType.Explicit), P("a", "b"))
+    for pool in (HALOS["stem"], jax.vmap(HALOS["stem"])):
+        y = pool(jax.device_put(x, sharding))
+        assert y.sharding.is_equivalent_to(sharding, y.ndim)
+        assert_close(y, HALOS["stem"](x))
+
+
+def test_an_output_that_cannot_be_sharded_evenly():
+    x = jax.device_put(
+        np.ones(16, np.float32), NamedSharding(mesh_of(AxisType.Explicit, (4,)), P("a"))
+    )
+    with pytest.raises(ValueError, match=r"max_pool: axis 0 .* 7 outputs can't be sharded evenly"):
+        jp.max_pool(x, 3, stride=2, axes=0)
+
+
+def test_an_array_that_spans_two_processes(tmp_path):
+    x = tied(np.random.default_rng(0), (2, 16, 8, 2))
+    np.save(tmp_path / "x.npy", x)
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+    script = [sys.executable, "-m", "tests.one_of_two_processes", address, str(tmp_path)]
+    processes = [subprocess.Popen([*script, str(rank)]) for rank in range(2)]
+    try:
+        assert [process.wait(timeout=120) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    halves = [dict(np.load(tmp_path / f"{rank}.npz")) for rank in range(2)]
+    for name, expected in zip(("y", "gradient"), train(CALLS["max"], x), strict=True):
+        assert_close(np.concatenate([half[name] for half in halves], axis=1), expected, 0)

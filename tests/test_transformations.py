@@ -1,0 +1,137 @@
+"""Every function under every JAX transformation."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import jaxpool as jp
+from tests.helpers import CALLS, assert_close, tied, train
+
+EVERY_CALL = pytest.mark.parametrize("pool", CALLS.values(), ids=CALLS)
+RNG = np.random.default_rng(0)
+X, TANGENT = tied(RNG, (2, 4, 5, 1))
+BATCH = tied(RNG, (3, *X.shape))
+
+
+@EVERY_CALL
+def test_the_modes_agree(pool):
+    @jax.jit
+    def derivatives(x):
+        return jax.jacfwd(pool)(x), jax.jacrev(pool)(x), jax.linearize(pool, x)[1](TANGENT)
+
+    forward, reverse, pushed = derivatives(X)
+    assert np.any(forward)
+    assert_close(forward, reverse)
+    assert_close(pushed, np.tensordot(reverse, TANGENT, X.ndim))
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if "fold" not in name and name != "lp"])
+def test_second_derivatives_follow_the_first_max(name):
+    """These pools are linear near x, so the Hessian of half the squared output is JᵀJ."""
+
+    def energy(x):
+        return (CALLS[name](x) ** 2).sum() / 2
+
+    @jax.jit
+    def derivatives(x):
+        twice_reversed = jax.grad(lambda x: jnp.vdot(jax.grad(energy)(x), TANGENT))(x)
+        return jax.jacrev(CALLS[name])(x), jax.hessian(energy)(x), twice_reversed
+
+    jacobian, hessian, product = (np.asarray(array) for array in derivatives(X))
+    expected = jacobian.reshape(-1, X.size).T @ jacobian.reshape(-1, X.size)
+    assert_close(hessian.reshape(expected.shape), expected)
+    assert_close(product.ravel(), expected @ TANGENT.ravel())
+
+
+@pytest.mark.parametrize("length", [4, 40])
+def test_second_derivatives_of_lp_and_fold(length):
+    x = np.linspace(0.1, 2, length, dtype=np.float32)
+    fold = {"init": 0, "apply": lambda total, value: total + value**3, "aggregate": jnp.cbrt}
+    expected = jax.hessian(lambda x: jnp.cbrt(jnp.sum(x**3)))(x)
+    assert_close(jax.hessian(lambda x: jp.lp_pool(x, length, p=3, axes=0)[0])(x), expected)
+    assert_close(jax.hessian(lambda x: jp.fold_pool(x, length, axes=0, **fold)[0])(x), expected)
+
+
+@EVERY_CALL
+def test_vmap_scan_and_checkpoint(pool):
+    def mapped(batch):
+        moved = jax.vmap(pool, in_axes=2, out_axes=-1)(jnp.moveaxis(batch, 0, 2))
+        return jnp.moveaxis(moved, -1, 0)
+
+    def scanned(batch):
+        return lax.scan(lambda _, x: (None, jax.checkpoint(pool)(x)), None, batch)[1]
+
+    one = jax.jit(lambda x: train(pool, x))
+    expected = [np.stack(parts) for parts in zip(*map(one, BATCH), strict=True)]
+    for found in (train(mapped, BATCH), train(scanned, BATCH)):
+        jax.tree.map(assert_close, list(found), expected)
+
+
+@pytest.mark.parametrize("pool", [jp.max_pool, jp.avg_pool])
+def test_vmap_over_the_mask_and_empty_alone(pool):
+    def masked(mask, empty):
+        return train(lambda x: pool(x, (2, 2), where=mask, empty=empty), X)
+
+    empties = np.arange(3, dtype=np.float32)
+    expected = [np.stack(parts) for parts in zip(*map(masked, BATCH > 0, empties), strict=True)]
+    jax.tree.map(assert_close, list(jax.vmap(masked)(BATCH > 0, empties)), expected)
+
+
+@EVERY_CALL
+def test_an_empty_batch(pool):
+    y, gradient = train(pool, BATCH[:0])
+    assert y.shape == (0, *jax.eval_shape(pool, X).shape)
+    assert gradient.shape == (0, *X.shape)
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if "fractional" not in name])
+def test_a_repeated_eager_call_traces_nothing(name):
+    expected = CALLS[name](X)
+    with jax.no_tracing():
+        assert_close(CALLS[name](X), expected, 0)
+
+
+def test_integer_input_has_no_gradient():
+    x = X.astype(np.int32)
+    for name in ("max", "avg"):
+        _, pushed = jax.jvp(CALLS[name], (x,), (np.zeros(x.shape, jax.dtypes.float0),))
+        assert pushed.dtype == jax.dtypes.float0 or not np.any(pushed)
+
+
+def test_without_jit():
+    expected = train(CALLS["max"], X)
+    with jax.disable_jit():
+        jax.tree.map(assert_close, train(CALLS["max"], X), expected)
+
+
+def test_sums_transpose():
+    pool = CALLS["avg"]
+    assert_close(jax.linear_transpose(pool, X)(jnp.ones_like(pool(X)))[0], train(pool, X)[1])
+
+
+@pytest.mark.parametrize("axes", [(1, 2), (2, 3)])
+@pytest.mark.parametrize("geometry", [{"window": 2}, {"window": 3, "stride": 2, "padding": 1}])
+def test_the_backward_pass_saves_only_small_integers(axes, geometry):
+    x = jnp.ones((2, 32, 32, 32))
+    _, pull = jax.vjp(lambda x: jp.max_pool(x, **geometry, axes=axes), x)
+    saved = [leaf for leaf in jax.tree.leaves(pull) if np.size(leaf) > 1]
+    assert {leaf.dtype for leaf in saved} == {np.dtype(np.uint8)}
+    assert sum(leaf.nbytes for leaf in saved) <= x.nbytes / 4
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda x: jp.max_pool_with_indices(x, (25, 25), stride=1, where=x > 0)[0],
+        lambda x: jp.avg_pool(x, (25, 25), stride=1, padding=12, pad_mode="wrap"),
+        lambda x: jp.lp_pool(x, (25, 25), stride=1, padding=12, p=3),
+        lambda x: jp.adaptive_max_pool(x, (7, 7)),
+        lambda x: jp.fractional_max_pool(jax.random.key(0), x, (25, 25), (70, 70)),
+    ],
+)
+def test_scratch_memory_holds_no_array_of_every_tap(pool):
+    x = jnp.ones((2, 128, 128, 8))
+    memory = jax.jit(lambda x: train(pool, x)).lower(x).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 20 * x.nbytes  # of 625 taps
