@@ -1,0 +1,23 @@
+site_name: jaxpool
+theme: readthedocs
+nav:
+  - index.md
+  - semantics.md
+  - api.md
+  - porting.md
+  - performance.md
+  - devices.md
+  - contributing.md
+validation:
+  anchors: warn
+  omitted_files: warn
+  unrecognized_links: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            separate_signature: true
+            show_root_heading: true
+            show_source: false
