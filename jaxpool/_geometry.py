@@ -73,13 +73,11 @@ class Sweep:
         stop = min(self.window, ceil_div(self.length - self.start, self.dilation))
         window = max(1, stop - first)
         dilation = self.dilation if window > 1 else 1
-        return dataclasses.replace(
-            self,
-            window=window,
-            dilation=dilation,
-            stride=self.stride if self.count > 1 else (window - 1) * dilation + 1,
-            start=self.start + first * self.dilation,
-        )
+        stride = self.stride if self.count > 1 else (window - 1) * dilation + 1
+        sweep = dataclasses.replace(self, window=window, dilation=dilation, stride=stride)
+        # Windows that all miss the axis move up to it, so that their positions fit an int32.
+        start = min(max(self.start + first * self.dilation, -sweep.span), self.length)
+        return dataclasses.replace(sweep, start=start)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -24,37 +25,76 @@ def window_norm(x: jax.Array, geometry: Geometry, p: float | jax.Array) -> jax.A
         greatest = extreme(magnitudes, None, geometry, greatest=True)
         return jnp.where(greatest < 0, 0, greatest)
 
-    def step(kernels: list[Kernel], sources: list[jax.Array], _: bool) -> jax.Array:
-        def run(on_cpu: bool, sources: list[jax.Array], p: Any) -> jax.Array:
-            return _norm(list(zip(kernels, sources, strict=True)), p, on_cpu)
-
-        # The checkpoint keeps the backward pass from saving an array for every tap.
-        forms = (jax.checkpoint(partial(run, cpu), prevent_cse=False) for cpu in (True, False))
-        return _platform.run_pass(*forms, sources, p)
-
-    return execute(plan(geometry, x.shape, sums=True, ordered=False), magnitudes, step)
+    fixed, traced = (p, None) if isinstance(p, float) else (None, p)
+    passes = plan(geometry, x.shape, sums=True, ordered=False)
+    return execute(passes, magnitudes, lambda kernels, xs, _: _norm(kernels, fixed, xs, traced))
 
 
-def _norm(parts: list[tuple[Kernel, jax.Array]], p: Any, on_cpu: bool) -> jax.Array:
-    zero = np.zeros((), parts[0][1].dtype)
-    # Dividing by the window's greatest magnitude keeps the powers in range. The norm is the same
-    # for any scale, so the scale needs no derivative. Powers up to 1 stay in range unscaled.
-    peaks = (
-        (kernel.reduce_on_cpu if on_cpu else kernel.reduce)(lax.stop_gradient(x), lax.max, zero)
-        for kernel, x in parts
-    )
-    peak = functools.reduce(lax.max, peaks)
-    scale = jnp.where((peak > 0) & (peak < np.inf) & (p > 1), peak, 1)
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _norm(kernels: list[Kernel], fixed: float | None, xs: list[jax.Array], traced: Any) -> Any:
+    """One pass, whose order is either `fixed` or `traced`."""
+    return _run(_value, kernels, fixed, traced, xs)
+
+
+@_norm.defjvp
+def _norm_jvp(kernels: list[Kernel], fixed: float | None, primals: Any, tangents: Any) -> Any:
+    # JAX's own derivative would multiply by the scale before it divides by it, and could overflow.
+    (xs, traced), (dxs, dp) = primals, tangents
+    y = _norm(kernels, fixed, xs, traced)
+    dy = _run(_tangent, kernels, fixed, traced, xs, dxs, y)
+    if traced is not None:
+        dy += jax.jvp(lambda p: _run(_value, kernels, None, p, xs), (traced,), (dp,))[1]
+    return y, dy
+
+
+def _run(
+    body: Callable[..., Any], kernels: list[Kernel], fixed: Any, traced: Any, *arrays: Any
+) -> Any:
+    # The checkpoint keeps the backward pass from saving an array for every tap.
+    @partial(jax.checkpoint, prevent_cse=False)
+    def run(traced: Any, *arrays: Any) -> jax.Array:
+        return body(kernels, fixed or traced, *arrays)
+
+    return _platform.run_pass(run, run, traced, *arrays)
+
+
+def _value(kernels: list[Kernel], p: Any, xs: list[jax.Array]) -> jax.Array:
+    parts, zero = list(zip(kernels, xs, strict=True)), np.zeros((), xs[0].dtype)
+    peaks = (kernel.fold(lambda tap, x, _: x, lax.max, zero, x) for kernel, x in parts)
+    scale = _scale(functools.reduce(lax.max, peaks), p)
 
     def power(tap: Any, x: jax.Array, scale: jax.Array) -> jax.Array:
-        # XLA may multiply by the reciprocal, which for the largest floats would flush to zero.
-        shrink = jnp.where(scale > 1, 0.25, 1)
-        return _power((x * shrink) / (scale * shrink), p)
+        return _power(x, scale, p)
 
-    sums = (kernel.fold(power, lax.add, zero, x, scale) for kernel, x in parts)
-    return scale * _power(functools.reduce(lax.add, sums), 1 / p)
+    total = sum(kernel.fold(power, lax.add, zero, x, scale) for kernel, x in parts)
+    return scale * _power(total, 1, 1 / p)
 
 
-def _power(base: jax.Array, exponent: Any) -> jax.Array:
-    """`base ** exponent`, whose derivatives at a zero base are 0 and not NaN."""
-    return jnp.where(base == 0, 0, jnp.where(base == 0, 1, base) ** exponent)
+def _tangent(
+    kernels: list[Kernel], p: Any, xs: list[jax.Array], dxs: list[jax.Array], y: jax.Array
+) -> jax.Array:
+    """The sum of `(x / y) ** (p - 1) * dx` over each window."""
+    scale, zero = _scale(y, p), np.zeros((), y.dtype)
+
+    def share(tap: Any, cell: tuple[jax.Array, jax.Array], scale: jax.Array) -> jax.Array:
+        return _power(cell[0], scale, p - 1) * cell[1]
+
+    cells = zip(kernels, zip(xs, dxs, strict=True), strict=True)
+    total = sum(kernel.fold(share, lax.add, zero, cell, scale) for kernel, cell in cells)
+    return _power(y, scale, 1 - p) * total
+
+
+def _scale(greatest: jax.Array, p: Any) -> jax.Array:
+    """What to divide a window by, to keep its powers in range. Powers up to 1 stay in range.
+
+    The results are the same for any scale, so it needs no derivative.
+    """
+    return lax.stop_gradient(jnp.where((greatest > 0) & (greatest < np.inf) & (p > 1), greatest, 1))
+
+
+def _power(x: Any, scale: Any, exponent: Any) -> jax.Array:
+    """`(x / scale) ** exponent`, which at a zero `x` is 0, with derivatives of 0."""
+    # XLA may multiply by the reciprocal, which for the largest floats would flush to zero.
+    shrink = jnp.where(scale > 1, 0.25, 1)
+    ratio = (x * shrink) / (scale * shrink)
+    return jnp.where(ratio == 0, 0, jnp.where(ratio == 0, 1, ratio) ** exponent)

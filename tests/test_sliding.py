@@ -17,6 +17,7 @@ from tests.helpers import (
     random_sliding,
     randomly,
     tied,
+    train,
 )
 
 LENGTHS = pytest.mark.parametrize("long", [False, True], ids=["short", "long"])
@@ -158,6 +159,13 @@ def test_absurd_windows_get_their_answer():
     assert_close(jp.fold_pool(x, huge, **same, init=0, apply=jax.numpy.add), [9, 9, 9])
     assert_close(jax.grad(lambda x: jp.max_pool(x, 2, stride=huge, axes=0).sum())(x), [0, 1, 0])
     assert_close(jp.avg_pool(x, 2, stride=10 * huge, padding=4 * huge, axes=0, empty=7), [7])
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+def test_the_lp_gradient_holds_for_a_cotangent_as_extreme_as_the_input(size):
+    x = np.array([3 * size, 4 * size], np.float32)
+    _, gradient = train(lambda x: jp.lp_pool(x, 2, axes=0), x, [size])
+    assert_close(gradient / size, [0.6, 0.8])
 
 
 def test_a_learned_p_has_the_gradient_of_the_formula():
