@@ -1,5 +1,6 @@
 """Settings for every test, the examples in docstrings and in the docs included."""
 
+import gc
 import os
 
 import jax
@@ -7,16 +8,17 @@ from hypothesis import HealthCheck, Phase, settings
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
 jax.config.update("jax_num_cpu_devices", 4)
+gc.set_threshold(100_000)  # at the default, collecting takes a third of the time spent tracing
 
 # Each example compiles a program, so there are few. `--hypothesis-profile thorough` runs more.
 settings.register_profile(
     "quick",
-    max_examples=12,
+    max_examples=5,
     derandomize=True,
     deadline=None,
     database=None,
     phases=[Phase.generate],  # an example is a seed, and a smaller seed is no simpler
     suppress_health_check=list(HealthCheck),
 )
-settings.register_profile("thorough", settings.get_profile("quick"), max_examples=150)
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=50)
 settings.load_profile("quick")

@@ -3,6 +3,8 @@ import pytest
 
 from jaxpool import _platform
 
+FORMULATION = jax.make_user_context("native")  # part of every jit's cache key
+
 
 @pytest.fixture(autouse=True)
 def promotion():
@@ -22,6 +24,5 @@ def platform(request, monkeypatch):
     """Runs a test in this device's own formulation, and again in the accelerators'."""
     if request.param == "accelerator":
         monkeypatch.setattr(_platform, "run_pass", lambda cpu, other, *arrays: other(*arrays))
-    jax.clear_caches()
-    yield
-    jax.clear_caches()
+    with FORMULATION(request.param):
+        yield

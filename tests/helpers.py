@@ -5,6 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,8 +14,15 @@ from tests import oracle
 
 PAD_MODES = ["ignore", "zeros", "edge", "reflect", "symmetric", "wrap"]
 
-# A dozen examples drawn number by number would all be tiny, so Hypothesis draws a generator.
+# A few examples drawn number by number would all be tiny, so Hypothesis draws a generator.
 randomly = given(rng=st.integers(0, 2**32).map(np.random.default_rng))
+
+
+def each(names, quick):
+    """Runs a test for each `name`. Those that the string `quick` doesn't list are marked slow."""
+    assert set(quick.split()) <= set(names)
+    marks = {name: () if name in quick.split() else pytest.mark.slow for name in names}
+    return pytest.mark.parametrize("name", [pytest.param(n, marks=marks[n]) for n in names])
 
 
 def pick(rng, *choices):
@@ -78,11 +86,20 @@ def train(function, x, cotangent=None):
     @jax.jit
     def both(x):
         y, pull = jax.vjp(function, x)
-        return y, pull(jnp.ones_like(y) if cotangent is None else jnp.asarray(cotangent, y.dtype))[
-            0
-        ]
+        return y, *pull(jnp.ones_like(y) if cotangent is None else jnp.asarray(cotangent, y.dtype))
 
     return both(x)
+
+
+def train_with_indices(function, x):
+    """The value, the indices, and the gradient of the values' sum."""
+
+    @jax.jit
+    def results(x):
+        y, pull, indices = jax.vjp(function, x, has_aux=True)
+        return y, indices, *pull(jnp.ones_like(y))
+
+    return results(x)
 
 
 def assert_close(found, expected, tolerance=1e-5):

@@ -15,7 +15,11 @@ TENSORFLOW = json.loads((Path(__file__).with_name("data") / "tf.json").read_text
 X = tied(np.random.default_rng(0), (2, 4, 6, 6))
 
 
-@pytest.mark.parametrize("case", TENSORFLOW, ids=lambda case: case["function"])
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(c, marks=pytest.mark.slow if i % 3 else ()) for i, c in enumerate(TENSORFLOW)],
+    ids=lambda case: case["function"],
+)
 def test_tensorflow_as_recorded(case):
     def array(name):
         return np.array(case[name]["numbers"], np.float32).reshape(case[name]["shape"])

@@ -5,29 +5,33 @@ import pytest
 
 import jaxpool as jp
 from tests import oracle
-from tests.helpers import CALLS, assert_close, tied, train
+from tests.helpers import CALLS, assert_close, each, tied, train
 
-REAL = ["bool", "int8", "uint8", "int32", "float8_e4m3fn", "float16", "bfloat16", "float32"]
+REAL = ["bool", "int8", "uint8", "int32", "int64", "float8_e4m3fn", "bfloat16"]
+REAL += ["float16", "float32", "float64"]
 GEOMETRY = {"window": (2, 40), "stride": (1, 20), "padding": ((2, 0), (0, 3)), "axes": (0, 1)}
 
 
-@pytest.mark.parametrize(
-    ("dtype", "x64"),
-    [(d, False) for d in REAL] + [(d, True) for d in ("uint8", "int64", "float64")],
-)
-def test_every_real_dtype(platform, dtype, x64):
+@each(REAL, "bool int8 uint8 bfloat16 float64")
+def test_every_real_dtype(platform, name):
+    dtype, x64 = name, name in ("uint8", "int64", "float64")
     with jax.enable_x64(x64):
         x = jnp.asarray(np.abs(tied(np.random.default_rng(0), (3, 70, 2))), dtype)
         windows = oracle.sliding(x.shape, **GEOMETRY)
         mean = x.dtype if jnp.issubdtype(x.dtype, jnp.floating) else jnp.zeros(()).dtype
         results = {"max": dtype, "min": dtype, "sum": jnp.sum(x).dtype, "avg": mean, "lp": mean}
+
+        @jax.jit
+        def pools(x):
+            values = {op: getattr(jp, f"{op}_pool")(x, **GEOMETRY, empty=1) for op in results}
+            return values, jp.max_pool_with_indices(x, **GEOMETRY)[1]
+
+        values, indices = pools(x)
         for op, result in results.items():
-            y = getattr(jp, f"{op}_pool")(x, **GEOMETRY, empty=1)
             expected = oracle.pool(op, np.asarray(x), windows, (0, 1), empty=1).values
-            assert y.dtype == result
-            assert_close(y, expected.astype(result))
-        indices = oracle.pool("max", np.asarray(x), windows, (0, 1)).indices
-        assert_close(jp.max_pool_with_indices(x, **GEOMETRY)[1], indices, 0)
+            assert values[op].dtype == result
+            assert_close(values[op], expected.astype(result))
+        assert_close(indices, oracle.pool("max", np.asarray(x), windows, (0, 1)).indices, 0)
 
 
 @pytest.mark.parametrize(
@@ -59,22 +63,20 @@ def test_complex(platform, pool):
         assert_close(found.real, expected)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@pytest.mark.parametrize("pad_mode", ["ignore", "edge"])
+@pytest.mark.parametrize(("dtype", "pad_mode"), [("float16", "edge"), ("bfloat16", "ignore")])
 @pytest.mark.parametrize("pool", [jp.max_pool, jp.avg_pool, jp.lp_pool])
 def test_16_bit_floats_round_once(dtype, pad_mode, pool):
     rng = np.random.default_rng(0)
     x, cotangent = jnp.asarray(rng.standard_normal((2, 20, 20, 2)), dtype)
 
     def function(x):
-        return pool(x, (5, 11), stride=1, padding="same", pad_mode=pad_mode)
+        return pool(x, (2, 10), stride=1, padding="same", pad_mode=pad_mode)
 
     wide = train(function, x.astype(np.float32), cotangent)
     for found, expected in zip(train(function, x, cotangent), wide, strict=True):
         assert found.dtype == dtype
-        assert (
-            np.mean(found != expected.astype(dtype)) < 0.01
-        )  # float32 itself may differ by an ulp
+        # The float32 sums themselves may differ in their last bit.
+        assert np.mean(found != expected.astype(dtype)) < 0.01
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -6,7 +6,7 @@ import numpy as np
 import jaxpool as jp
 from jaxpool._fractional import fractional_max_pool_from_samples
 from tests import oracle
-from tests.helpers import assert_close, ints, pick, randomly, tied
+from tests.helpers import assert_close, ints, pick, randomly, tied, train_with_indices
 
 
 def windows_along(n, k, o, u):
@@ -25,8 +25,7 @@ def test_against_the_oracle(platform, rng):
     def pool(x):
         return fractional_max_pool_from_samples(samples, x, window, size, axes=range(1, rank + 1))
 
-    values, pull, indices = jax.vjp(pool, x, has_aux=True)
-    results = (values, indices, *pull(np.ones_like(values)))
+    results = train_with_indices(pool, x)
     for plane in range(3):
         windows = list(map(windows_along, lengths, window, size, samples[plane]))
         expected = oracle.pool("max", x[plane], windows, tuple(range(rank)))

@@ -9,7 +9,7 @@ import pytest
 from jax import export
 
 import jaxpool as jp
-from tests.helpers import CALLS, assert_close, tied, train
+from tests.helpers import CALLS, assert_close, each, tied, train
 
 SLIDING = [
     "max",
@@ -82,12 +82,12 @@ def assert_round_trips(pool, symbolic, *shapes, constraints=()):
         jax.tree.map(assert_close, train(restored, x), train(pool, x))
 
 
-@pytest.mark.parametrize("name", CALLS)
+@each(CALLS, "unpool adaptive_avg fractional")
 def test_a_symbolic_batch(name):
     assert_round_trips(CALLS[name], "b, 4, 5, 2", (3, 4, 5, 2))
 
 
-@pytest.mark.parametrize("name", [*SLIDING, "global_avg", "global_max"])
+@each([*SLIDING, "global_avg", "global_max"], "max avg fold global_max")
 def test_symbolic_pooled_lengths(name):
     assert_round_trips(CALLS[name], "b, h, w, c", (1, 4, 5, 2), (2, 9, 14, 1))
 
@@ -102,7 +102,13 @@ def test_symbolic_pooled_lengths(name):
         {"window": (3,), "stride": 1, "padding": "causal", "pad_mode": "edge"},
     ],
 )
-@pytest.mark.parametrize("pool", [jp.max_pool, partial(jp.avg_pool, count_include_pad=True)])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        pytest.param(jp.max_pool, marks=pytest.mark.slow),
+        partial(jp.avg_pool, count_include_pad=True),
+    ],
+)
 def test_symbolic_lengths_in_any_geometry(pool, geometry):
     assert_round_trips(partial(pool, **geometry), "n, 2", (1, 2), (8, 2), (51, 2))
 

@@ -115,8 +115,12 @@ def test_value_and_gradient(platform, name):
     pool, x, value, gradient = ROWS[name]
     x = np.array(x, np.float32)
     np.testing.assert_allclose(pool(x), value, rtol=1e-6)
-    assert_close(jax.grad(lambda x: jax.jit(pool)(x).sum())(x), gradient)
-    assert_close(jax.jacfwd(lambda x: pool(x).sum())(x), gradient)
+
+    def total(x):
+        return jax.jit(pool)(x).sum()
+
+    for found in jax.jit(lambda x: (jax.grad(total)(x), jax.jacfwd(total)(x)))(x):
+        assert_close(found, gradient)
 
 
 @pytest.mark.parametrize("pool", [jp.max_pool, jp.min_pool, jp.lp_pool])

@@ -14,12 +14,15 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxpool as jp
-from tests.helpers import CALLS, assert_close, tied, train
+from tests.helpers import CALLS, assert_close, each, tied, train
 
 COLLECTIVES = (
     r"= (.*) (all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)(?:-start)?\("
 )
-MESH_TYPES = pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+# Explicit axes go through the same partitioner as auto axes, and then through more checks.
+MESH_TYPES = pytest.mark.parametrize(
+    "kind", [pytest.param(AxisType.Auto, marks=pytest.mark.slow), AxisType.Explicit], ids=str
+)
 
 
 def mesh_of(kind, shape=(2, 2)):
@@ -54,12 +57,12 @@ def collectives(pool, shape, mesh, spec, sharded_pool=None):
 
 
 @MESH_TYPES
-@pytest.mark.parametrize("name", CALLS)
+@each(CALLS, "max masked_avg unpool adaptive_max global_max fractional")
 def test_batch_and_channels_need_no_collective(name, kind):
     assert not collectives(CALLS[name], (4, 4, 5, 2), mesh_of(kind), P("a", None, None, "b"))
 
 
-@pytest.mark.parametrize("name", [name for name in CALLS if "fractional" not in name])
+@each([n for n in CALLS if "fractional" not in n], "masked_max lp fold unpool adaptive_avg")
 def test_shard_map(name):
     def mapped(x):
         out_spec = P("a", "b") if "global" in name else spec
@@ -105,22 +108,20 @@ HALOS = {
 
 
 @MESH_TYPES
-@pytest.mark.parametrize("name", HALOS)
+@each(HALOS, "stem long blocks masked fold wrap")
 def test_a_sharded_pooled_axis_exchanges_only_halos(name, kind):
     sent = collectives(HALOS[name], (2, 48, 8, 8), mesh_of(kind, (4,)), P(None, "a"))
     assert set(sent) <= {"collective-permute", "all-reduce"}
     assert sent.get("all-reduce", 0) <= 2 * (2 * 8 * 8)  # the end rows that padding copies
 
 
-@MESH_TYPES
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
 def test_two_sharded_pooled_axes(kind):
     sent = collectives(HALOS["stem"], (1, 16, 16, 8), mesh_of(kind), P(None, "a", "b"))
     assert set(sent) == {"collective-permute"}
 
 
-@pytest.mark.parametrize(
-    "name", ["adaptive_avg", "adaptive_max", "global_max", "fractional", "unpool"]
-)
+@each(["adaptive_avg", "adaptive_max", "global_max", "fractional", "unpool"], "adaptive_avg unpool")
 def test_other_pools_take_a_sharded_pooled_axis(name):
     shape = (2, 8, 5, 2)
     pool = CALLS[name]

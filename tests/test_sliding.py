@@ -18,6 +18,7 @@ from tests.helpers import (
     randomly,
     tied,
     train,
+    train_with_indices,
 )
 
 LENGTHS = pytest.mark.parametrize("long", [False, True], ids=["short", "long"])
@@ -72,9 +73,9 @@ def test_indices(platform, rng):
     def pool(x):
         return jp.max_pool_with_indices(x, **geometry, where=mask)
 
-    values, pull, indices = jax.vjp(pool, x, has_aux=True)
-    assert indices.dtype == np.int32
-    for found, wanted in zip((values, indices, *pull(np.ones_like(values))), expected, strict=True):
+    results = train_with_indices(pool, x)
+    assert results[1].dtype == np.int32
+    for found, wanted in zip(results, expected, strict=True):
         assert_close(found, wanted, 0)
 
 

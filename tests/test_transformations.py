@@ -7,16 +7,17 @@ import pytest
 from jax import lax
 
 import jaxpool as jp
-from tests.helpers import CALLS, assert_close, tied, train
+from tests.helpers import CALLS, assert_close, each, tied, train
 
-EVERY_CALL = pytest.mark.parametrize("pool", CALLS.values(), ids=CALLS)
 RNG = np.random.default_rng(0)
 X, TANGENT = tied(RNG, (2, 4, 5, 1))
 BATCH = tied(RNG, (3, *X.shape))
 
 
-@EVERY_CALL
-def test_the_modes_agree(pool):
+@each(CALLS, "max sum masked_avg lp long_fold unpool adaptive_avg global_max fractional")
+def test_the_modes_agree(name):
+    pool = CALLS[name]
+
     @jax.jit
     def derivatives(x):
         return jax.jacfwd(pool)(x), jax.jacrev(pool)(x), jax.linearize(pool, x)[1](TANGENT)
@@ -27,7 +28,7 @@ def test_the_modes_agree(pool):
     assert_close(pushed, np.tensordot(reverse, TANGENT, X.ndim))
 
 
-@pytest.mark.parametrize("name", [name for name in CALLS if "fold" not in name and name != "lp"])
+@each([n for n in CALLS if "fold" not in n and n != "lp"], "masked_max avg unpool fractional")
 def test_second_derivatives_follow_the_first_max(name):
     """These pools are linear near x, so the Hessian of half the squared output is JᵀJ."""
 
@@ -54,8 +55,10 @@ def test_second_derivatives_of_lp_and_fold(length):
     assert_close(jax.hessian(lambda x: jp.fold_pool(x, length, axes=0, **fold)[0])(x), expected)
 
 
-@EVERY_CALL
-def test_vmap_scan_and_checkpoint(pool):
+@each(CALLS, "max masked_avg lp fold unpool global_max fractional")
+def test_vmap_scan_and_checkpoint(name):
+    pool = CALLS[name]
+
     def mapped(batch):
         moved = jax.vmap(pool, in_axes=2, out_axes=-1)(jnp.moveaxis(batch, 0, 2))
         return jnp.moveaxis(moved, -1, 0)
@@ -79,14 +82,14 @@ def test_vmap_over_the_mask_and_empty_alone(pool):
     jax.tree.map(assert_close, list(jax.vmap(masked)(BATCH > 0, empties)), expected)
 
 
-@EVERY_CALL
+@pytest.mark.parametrize("pool", CALLS.values(), ids=CALLS)
 def test_an_empty_batch(pool):
     y, gradient = train(pool, BATCH[:0])
     assert y.shape == (0, *jax.eval_shape(pool, X).shape)
     assert gradient.shape == (0, *X.shape)
 
 
-@pytest.mark.parametrize("name", [name for name in CALLS if "fractional" not in name])
+@each([n for n in CALLS if "fractional" not in n], "masked_max lp fold unpool adaptive_avg")
 def test_a_repeated_eager_call_traces_nothing(name):
     expected = CALLS[name](X)
     with jax.no_tracing():
