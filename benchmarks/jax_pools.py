@@ -62,7 +62,9 @@ def stock(w: Workload, mode: str) -> Pool | None:
         if not w.padding and not w.ceil_mode:
             return reduce(x, 0.0, lax.add) / w.window ** len(w.axes)
         plane = [length if axis in w.axes else 1 for axis, length in enumerate(x.shape)]
-        return reduce(x, 0.0, lax.add) / reduce(jnp.ones(plane, x.dtype), 0.0, lax.add)
+        with jax.ensure_compile_time_eval():  # XLA would fold it too, but may take minutes
+            counts = reduce(jnp.ones(plane, x.dtype), 0.0, lax.add)
+        return reduce(x, 0.0, lax.add) / counts
 
     return pool
 
