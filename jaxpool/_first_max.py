@@ -174,7 +174,6 @@ def _route(passes: Plan, all_taps: list[jax.Array], cotangent: jax.Array) -> jax
         return total.astype(dtype) if last else total
 
     for step, taps in zip(reversed(passes), reversed(all_taps), strict=True):
-        # Without the checkpoint, reverse mode would write out a mask for every tap.
-        run = jax.checkpoint(partial(back, step.kernel, step is passes[0]), prevent_cse=False)
-        cotangent = _platform.run_pass(run, run, cotangent, taps)
+        run = partial(back, step.kernel, step is passes[0])
+        cotangent = _platform.run_linear_pass(run, cotangent, taps)
     return cotangent

@@ -15,6 +15,13 @@ def run_pass(cpu: Callable[..., T], accelerator: Callable[..., T], *operands: An
     return lax.platform_dependent(*operands, cpu=fenced(cpu), default=accelerator)
 
 
+def run_linear_pass(function: Callable[..., T], *operands: Any) -> T:
+    """Runs one pass of a pullback, which has the same form on every platform."""
+    # Without the checkpoint, reverse mode would write out a mask for every tap.
+    function = jax.checkpoint(function, prevent_cse=False)
+    return run_pass(function, function, *operands)
+
+
 def fenced(function: Callable[..., T]) -> Callable[..., T]:
     """Makes XLA:CPU write out the function's operands and results.
 

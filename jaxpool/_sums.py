@@ -68,7 +68,7 @@ def _share_out(passes: Plan, divisor: jax.Array | None, cotangent: jax.Array) ->
             total = functools.reduce(lax.add, shares)
             return total.astype(dtype) if last else total
 
-        return _platform.run_pass(run, run, sources)
+        return _platform.run_linear_pass(run, sources)
 
     return execute(backwards(passes), _divided(cotangent.astype(widened(dtype)), divisor), step)
 

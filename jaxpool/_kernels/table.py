@@ -80,7 +80,7 @@ class Table(Kernel):
         def terms(columns: int | slice, per_row: Any) -> Any:
             at = table[:, columns].astype(np.int32)
             shape = replaced(ones, axis, *at.shape)
-            read = jax.tree.map(lambda x: jnp.take(x, at, axis, mode="clip"), gathered)
+            read = jax.tree.map(lambda x: _take(x, at, axis), gathered)
             found = term(taps[:, columns].astype(self.tap_dtype).reshape(shape), read, per_row)
             keep = counted[:, columns].reshape(shape)
             return jax.tree.map(lambda x, fill: jnp.where(keep, x, fill), found, absent)
@@ -94,3 +94,11 @@ class Table(Kernel):
 def _table(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
     """The positions in each range, with the last repeated to make the rows equally long."""
     return np.minimum(starts[:, None] + np.arange(np.max(stops - starts)), stops[:, None] - 1)
+
+
+def _take(x: jax.Array, at: np.ndarray, axis: int) -> jax.Array:
+    """`jnp.take`, with the leading axes as batch axes: XLA would otherwise transpose the result."""
+    shape = (*x.shape[:axis], at.size, *(1,) * (x.ndim - axis - 1))
+    indices = lax.broadcast_in_dim(at.ravel(), shape, (axis,))
+    taken = jnp.take_along_axis(x, indices, axis, "promise_in_bounds", wrap_negative_indices=False)
+    return taken.reshape(replaced(x.shape, axis, *at.shape))
