@@ -50,9 +50,13 @@ def plan(geometry: Geometry, shape: tuple[int, ...], *, sums: bool, ordered: boo
         - uneven adaptive bins, a `Table`;
         - up to `MOST_TAPS` taps, `Taps`, or `Blocks` if the length is symbolic;
         - a longer window that is the whole axis, `Whole`;
+        - overlapping windows made of whole tiles longer than `MOST_TAPS` are split into those tiles
+          and a window over them, so that each cell is read once;
         - a longer window that spans up to `MOST_BLOCKS` strides, `Blocks`;
-        - any other is split into about `RADIX` shorter windows and a window over those, and step 3
-          applies to both. So the cost grows with the logarithm of the window.
+        - any other is split into about `RADIX` shorter windows and a window over those. So the
+          cost grows with the logarithm of the window.
+
+    Step 3 applies again to both halves of a split.
 
     Args:
         geometry: The windows.
@@ -120,7 +124,15 @@ def _single_kernel(along: Sweep | Bins) -> Kernel | None:
         return Whole((along.axis,), (along.length,))
     if along.window <= MOST_TAPS:
         return Blocks(along) if along.symbolic else Taps((along,))
-    return Blocks(along) if along.extent <= MOST_BLOCKS * along.stride else None
+    few_blocks = along.extent <= MOST_BLOCKS * along.stride
+    return Blocks(along) if few_blocks and not _tile(along) else None
+
+
+def _tile(sweep: Sweep) -> int | None:
+    """The length of the long tiles that overlapping windows are made of, if there are such."""
+    tile = math.gcd(sweep.window, sweep.stride)
+    overlap = sweep.dilation == 1 and sweep.stride < sweep.window
+    return tile if overlap and tile > MOST_TAPS else None
 
 
 def _split(sweep: Sweep, sums: bool) -> tuple[Sweep, Sweep, Sweep]:
@@ -134,7 +146,9 @@ def _split(sweep: Sweep, sums: bool) -> tuple[Sweep, Sweep, Sweep]:
     pieces = max(2, round(sweep.window ** (1 / levels)))
     # Pieces that start a whole number of strides apart are shared by neighbouring windows.
     unit = sweep.stride // math.gcd(sweep.stride, sweep.dilation)
-    if sweep.window >= 2 * unit:
+    if tile := _tile(sweep):
+        pieces, apart = sweep.window // tile, tile
+    elif sweep.window >= 2 * unit:
         pieces = min(pieces, sweep.window // unit)
         apart = sweep.window // pieces // unit * unit
     else:

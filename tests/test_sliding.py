@@ -87,12 +87,17 @@ FORMULATIONS = {
         {"window": (3, 3), "stride": 2, "padding": 1},
         ["Taps"] * 2,
     ),
-    "tiles": ((1, 64, 64, 4), {"window": (2, 2)}, ["Taps"]),
+    "no overlap": ((1, 64, 64, 4), {"window": (2, 2)}, ["Taps"]),
     "blocks": ((8, 3, 74, 4), {"window": (1, 37)}, ["Blocks", "Taps"]),
     "overlapping blocks": (
         (8, 1, 150, 4),
         {"window": (1, 37), "stride": 30, "dilation": 2, "padding": (0, 40)},
         ["Blocks", "Taps"],
+    ),
+    "tiles": (
+        (8, 1, 157, 4),
+        {"window": (1, 50), "stride": 20, "padding": (0, 13), "ceil_mode": True},
+        ["Blocks", "Taps", "Taps"],
     ),
     "split": ((8, 1, 150, 4), {"window": (1, 67), "stride": 1, "padding": "same"}, ["Taps"] * 4),
     "split with holes": (
