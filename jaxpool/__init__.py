@@ -1,40 +1,70 @@
 """Exact, fast and differentiable pooling for JAX, in any number of dimensions."""
 
-from jaxpool._adaptive import (
+from jaxpool._pools.adaptive import (
     adaptive_avg_pool,
     adaptive_max_pool,
     adaptive_max_pool_with_indices,
     global_avg_pool,
     global_max_pool,
 )
-from jaxpool._fold import fold_pool
-from jaxpool._fractional import fractional_max_pool, fractional_max_pool_with_indices
-from jaxpool._sliding import (
+from jaxpool._pools.fold import fold_pool, windows
+from jaxpool._pools.fractional import fractional_max_pool, fractional_max_pool_with_indices
+from jaxpool._pools.portable import portable
+from jaxpool._pools.regions import pyramid_roi_align, roi_align, roi_max_pool
+from jaxpool._pools.segments import segment_avg_pool, segment_max_pool, segment_sum_pool
+from jaxpool._pools.shapes import output_lengths, output_shape
+from jaxpool._pools.sliding import (
     avg_pool,
     lp_pool,
     max_pool,
     max_pool_with_indices,
     min_pool,
-    output_shape,
     sum_pool,
 )
-from jaxpool._unpool import max_unpool
+from jaxpool._pools.statistics import (
+    blur_pool,
+    gem_pool,
+    logsumexp_pool,
+    median_pool,
+    quantile_pool,
+    std_pool,
+    var_pool,
+)
+from jaxpool._pools.unpool import max_unpool
+
+__version__ = "0.2.0"
 
 __all__ = [
     "adaptive_avg_pool",
     "adaptive_max_pool",
     "adaptive_max_pool_with_indices",
     "avg_pool",
+    "blur_pool",
     "fold_pool",
     "fractional_max_pool",
     "fractional_max_pool_with_indices",
+    "gem_pool",
     "global_avg_pool",
     "global_max_pool",
+    "logsumexp_pool",
     "lp_pool",
     "max_pool",
     "max_pool_with_indices",
     "max_unpool",
+    "median_pool",
     "min_pool",
+    "output_lengths",
     "output_shape",
+    "portable",
+    "pyramid_roi_align",
+    "quantile_pool",
+    "roi_align",
+    "roi_max_pool",
+    "segment_avg_pool",
+    "segment_max_pool",
+    "segment_sum_pool",
+    "std_pool",
     "sum_pool",
+    "var_pool",
+    "windows",
 ]

@@ -1,10 +1,18 @@
 """Which dtype each pool computes in, and which it returns."""
 
-from typing import Any
+import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from jaxpool._errors import BadValueError
+
+
+def is_float(dtype: np.dtype) -> bool:
+    """Whether it is a real or complex float, and so has derivatives."""
+    return jnp.issubdtype(dtype, jnp.inexact)
 
 
 def widened(dtype: np.dtype) -> np.dtype:
@@ -19,12 +27,12 @@ def widen(x: jax.Array) -> jax.Array:
 
 def mean_dtype(dtype: np.dtype) -> np.dtype:
     """Inexact dtypes stay; integers and bool give the default float."""
-    return dtype if jnp.issubdtype(dtype, jnp.inexact) else jax.dtypes.canonicalize_dtype(float)
+    return dtype if is_float(dtype) else jax.dtypes.canonicalize_dtype(float)
 
 
 def sum_dtype(dtype: np.dtype) -> np.dtype:
     """What `jnp.sum` returns."""
-    if jnp.issubdtype(dtype, jnp.inexact):
+    if is_float(dtype):
         return dtype
     unsigned = jnp.issubdtype(dtype, jnp.unsignedinteger)
     return jax.dtypes.canonicalize_dtype(np.uint64 if unsigned else np.int64)
@@ -35,7 +43,7 @@ def counting_dtype(count: int) -> np.dtype:
     return np.dtype(np.uint32) if jax.export.is_symbolic_dim(count) else np.min_scalar_type(count)
 
 
-def limits(dtype: np.dtype) -> tuple[Any, Any]:
+def limits(dtype: np.dtype) -> tuple[float, float]:
     """The lowest and the highest value of a real dtype."""
     if dtype == np.bool_:
         return False, True
@@ -44,3 +52,16 @@ def limits(dtype: np.dtype) -> tuple[Any, Any]:
     if np.isinf(float(np.array(np.inf).astype(dtype))):
         return -np.inf, np.inf
     return float(jnp.finfo(dtype).min), float(jnp.finfo(dtype).max)  # some 8-bit floats lack inf
+
+
+def index_dtype(lengths: Sequence[int]) -> np.dtype:
+    """The dtype of flat indices into pooled axes of these lengths."""
+    cells = math.prod(lengths)
+    if jax.export.is_symbolic_dim(cells) or cells <= np.iinfo(np.int32).max:
+        return np.dtype(np.int32)
+    if jax.dtypes.canonicalize_dtype(np.int64) != np.int64:
+        raise BadValueError(
+            f"pooled axes of lengths {tuple(lengths)} hold {cells} cells, too many for int32 "
+            "indices.\nTurn on jax_enable_x64 to get int64 indices, or pool in pieces."
+        )
+    return np.dtype(np.int64)

@@ -1,10 +1,9 @@
 """Refusals of bad arguments, and the one place that adds the function's name to them."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
-
-import jax
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -20,6 +19,11 @@ _OUR_KEYWORD = {
     "axis": "axes",
     "dim": "axes",
     "mask": "where",
+    "min_periods": "min_count",
+    "sampling_ratio": "samples",
+    "spatial_scale": "scale",
+    "segment_ids": "ids",
+    "num_segments": "count",
 }
 
 
@@ -32,20 +36,24 @@ class BadTypeError(Exception):
 
 
 def public(function: Callable[P, R]) -> Callable[P, R]:
-    """Puts the function's name on its refusals, and on its operations in profiles."""
-    name = function.__name__
+    """Puts the function's name on its refusals."""
+    name, parameters = function.__name__, inspect.signature(function).parameters
 
     @functools.wraps(function)
     def named(*args: P.args, **kwargs: P.kwargs) -> R:
-        for theirs in kwargs.keys() & _OUR_KEYWORD.keys():
+        for unknown in kwargs.keys() - parameters.keys():
+            fix = f"Its arguments are {', '.join(parameters)}."
+            if _OUR_KEYWORD.get(unknown) in parameters:
+                fix = (
+                    f"Its name here is `{_OUR_KEYWORD[unknown]}`; jaxpool.compat keeps other "
+                    "libraries' names and defaults."
+                )
             raise TypeError(
-                f"{name}: got {theirs}={kwargs[theirs]!r}, which is no argument of jaxpool's.\n"
-                f"Its name here is `{_OUR_KEYWORD[theirs]}`; jaxpool.compat keeps other "
-                "libraries' names and defaults."
+                f"{name}: got {unknown}={kwargs[unknown]!r}, which is no argument of this "
+                f"function.\n{fix}"
             )
         try:
-            with jax.named_scope(name):
-                return function(*args, **kwargs)
+            return function(*args, **kwargs)
         except BadValueError as error:
             raise ValueError(f"{name}: {error}") from None
         except BadTypeError as error:

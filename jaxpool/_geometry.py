@@ -1,13 +1,19 @@
-"""Which cells each window reads: frozen, hashable values that know nothing of arrays.
+"""Which cells each window reads, as frozen values. docs/design.md defines the terms.
 
 Lengths are typed `int`, but under `jax.export` they may be symbolic, and then can't be compared.
 """
 
 import dataclasses
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
+import jax
+import numpy as np
 from jax.export import is_symbolic_dim
+
+Shape: TypeAlias = tuple[int, ...]
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -47,7 +53,9 @@ class Sweep:
     @property
     def inside(self) -> bool:
         """Whether every tap is known to be a real cell."""
-        return not self.symbolic and self.start >= 0 and self.start + self.span <= self.length
+        if self.symbolic:
+            return (self.start, self.span) == (0, self.length)
+        return self.start >= 0 and self.start + self.span <= self.length
 
     @property
     def whole(self) -> bool:
@@ -55,18 +63,29 @@ class Sweep:
         return (self.count, self.start, self.window, self.extent) == (1, 0, *[self.length] * 2)
 
     @property
-    def hollow(self) -> bool:
+    def may_be_empty(self) -> bool:
         """Whether a window may hold no real cell."""
-        return not self.inside and (
-            self.symbolic
-            or self.start + self.extent <= 0
-            or self.start + (self.count - 1) * self.stride >= self.length
-            or self.dilation > self.length
+        return self.symbolic or (
+            not self.inside
+            and (
+                self.start + self.extent <= 0
+                or self.start + (self.count - 1) * self.stride >= self.length
+                or self.dilation > self.length
+            )
         )
+
+    @property
+    def blocks(self) -> int:
+        """About how many windows read each cell."""
+        return min(self.window, ceil_div(self.extent, self.stride))
+
+    def taps(self, first: int, count: int) -> "Sweep":
+        """The same windows, cut to `count` taps from tap `first` on."""
+        return dataclasses.replace(self, window=count, start=self.start + first * self.dilation)
 
     def trimmed(self) -> "Sweep":
         """The same windows, less the leading and trailing taps that never reach a real cell."""
-        if self.symbolic:
+        if self.symbolic or self.whole:
             return self
         last_start = self.start + (self.count - 1) * self.stride
         first = min(max(0, ceil_div(-last_start, self.dilation)), self.window - 1)
@@ -80,36 +99,132 @@ class Sweep:
         return dataclasses.replace(sweep, start=start)
 
 
+def whole_axis(axis: int, length: int) -> Sweep:
+    """The one window that is all of an axis."""
+    return Sweep(axis, length, 1, length, length, 1, 0)
+
+
 @dataclass(frozen=True)
 class Bins:
     """Adaptive windows along one axis.
 
-    Bin `i < count` is `[floor(i * length / count), ceil((i + 1) * length / count))`.
+    Bin `i < count` is `[floor(i * n / count), ceil((i + 1) * n / count))`. `n` is `length`, or each
+    row's own, if `column` names a column of the geometry's table.
     """
 
     axis: int
     length: int
     count: int
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """The windows of one call, axis by axis in scan order."""
-
-    windows: tuple[Sweep | Bins, ...]
+    column: int | None = None
 
     @property
-    def axes(self) -> tuple[int, ...]:
-        return tuple(along.axis for along in self.windows)
-
-    def output_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
-        counts = {along.axis: along.count for along in self.windows}
-        return tuple(counts.get(axis, length) for axis, length in enumerate(shape))
+    def may_be_empty(self) -> bool:
+        return self.column is not None
 
 
 @dataclass(frozen=True)
-class Sliding(Geometry):
-    """Sliding windows, with the padding that was asked for: beyond it is ceil mode's overhang."""
+class Segments:
+    """Windows along one axis, where the geometry's table gives each cell's window."""
 
-    windows: tuple[Sweep, ...]
-    padding: tuple[tuple[int, int], ...]
+    axis: int
+    length: int
+    count: int
+
+    @property
+    def may_be_empty(self) -> bool:
+        return True
+
+
+Along: TypeAlias = Sweep | Bins | Segments
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Which of a window's taps exist."""
+
+    shape: Shape
+    bits: bytes
+
+    @property
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self.bits, bool).reshape(self.shape)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Geometry:
+    """The windows of one call. It is a pytree, whose only leaf is `table`.
+
+    Attributes:
+        windows: The windows along each pooled axis, in scan order.
+        padding: For sliding windows, the padding that was asked for. Beyond it is ceil mode's
+            overhang.
+        footprint: The taps that exist, if not all do.
+        binomial: Whether sums weigh each axis's taps by the binomial distribution.
+        table: The integers that `Bins` or `Segments` depend on, which may be traced.
+    """
+
+    windows: tuple[Along, ...] = field(metadata={"static": True})
+    padding: tuple[tuple[int, int], ...] = field(default=(), metadata={"static": True})
+    footprint: Footprint | None = field(default=None, metadata={"static": True})
+    binomial: bool = field(default=False, metadata={"static": True})
+    table: jax.Array | None = None
+
+    @property
+    def sliding(self) -> bool:
+        return bool(self.padding)
+
+    @property
+    def axes(self) -> Shape:
+        return tuple(along.axis for along in self.windows)
+
+    @property
+    def sweeps(self) -> tuple[Sweep, ...]:
+        return tuple(along for along in self.windows if isinstance(along, Sweep))
+
+    @property
+    def taps(self) -> int:
+        """How many taps a sliding window has."""
+        if self.footprint is not None:
+            return int(self.footprint.array.sum())
+        return math.prod(sweep.window for sweep in self.sweeps)
+
+    @property
+    def may_be_empty(self) -> bool:
+        """Whether a window may hold no real cell."""
+        if self.footprint is not None:
+            return not all(sweep.inside for sweep in self.sweeps)
+        return any(along.may_be_empty for along in self.windows)
+
+    def true_lengths(self, bins: Bins) -> jax.Array | None:
+        """Each row's own length along the axis of these bins, if they differ."""
+        return None if self.table is None or bins.column is None else self.table[:, bins.column]
+
+    def trimmed(self) -> "Geometry":
+        """The same windows less the taps that never reach a cell, unless their places matter."""
+        if self.footprint is not None or self.binomial:
+            return self
+        windows = (w.trimmed() if isinstance(w, Sweep) else w for w in self.windows)
+        return dataclasses.replace(self, windows=tuple(windows))
+
+    @property
+    def spans(self) -> dict[int, tuple[int, int]]:
+        """The start and the size of the stretch of each axis that sliding windows span."""
+        return {sweep.axis: (sweep.start, sweep.span) for sweep in self.sweeps}
+
+    def inside(self) -> "Geometry":
+        """The same windows, over an input that is cut and padded to `spans`."""
+        sweeps = (dataclasses.replace(s, length=s.span, start=0) for s in self.sweeps)
+        return dataclasses.replace(self, windows=tuple(sweeps))
+
+    def input_shape(self, shape: Sequence[int]) -> Shape:
+        """`shape`, with the input's lengths on the pooled axes."""
+        return _resized(shape, {along.axis: along.length for along in self.windows})
+
+    def output_shape(self, shape: Sequence[int]) -> Shape:
+        """`shape`, with the output's lengths on the pooled axes."""
+        return _resized(shape, {along.axis: along.count for along in self.windows})
+
+
+def _resized(shape: Sequence[int], lengths: dict[int, int]) -> Shape:
+    return tuple(lengths.get(axis, length) for axis, length in enumerate(shape))

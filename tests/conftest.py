@@ -1,9 +1,15 @@
+import dataclasses
+
 import jax
 import pytest
 
-from jaxpool import _platform
+from jaxpool._planning import targets
 
-FORMULATION = jax.make_user_context("native")  # part of every jit's cache key
+# On a CPU, every target needs its guard against an XLA that drops NaN.
+TARGETS = {"native": None} | {
+    target.name: dataclasses.replace(target, drops_nan=targets.BOTH_REDUCTIONS)
+    for target in (targets.ACCELERATOR, targets.PLAIN)
+}
 
 
 @pytest.fixture(autouse=True)
@@ -19,10 +25,14 @@ def forget_programs():
     jax.clear_caches()
 
 
-@pytest.fixture(params=["native", "accelerator"])
-def platform(request, monkeypatch):
-    """Runs a test in this device's own formulation, and again in the accelerators'."""
-    if request.param == "accelerator":
-        monkeypatch.setattr(_platform, "run_pass", lambda cpu, other, *arrays: other(*arrays))
-    with FORMULATION(request.param):
-        yield
+@pytest.fixture(
+    params=[
+        "native",
+        "accelerator",
+        pytest.param("plain", marks=pytest.mark.slow),
+    ]
+)
+def target(request):
+    """Runs a test with the plans of this device, and again with each other target's."""
+    with targets.chosen(TARGETS[request.param]):
+        yield request.param

@@ -1,6 +1,8 @@
 """Random cases, and the comparison of a pool with the oracle."""
 
 import math
+import os
+import zlib
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +16,20 @@ from tests import oracle
 
 PAD_MODES = ["ignore", "zeros", "edge", "reflect", "symmetric", "wrap"]
 
+
 # A few examples drawn number by number would all be tiny, so Hypothesis draws a generator.
-randomly = given(rng=st.integers(0, 2**32).map(np.random.default_rng))
+# The test's name is part of the seed, so that each of its variants gets cases of its own.
+def _generator(seed):
+    name = os.environ["PYTEST_CURRENT_TEST"].split("::")[-1].split("]")[0]
+    return np.random.default_rng([seed, zlib.crc32(name.encode())])
 
 
-def each(names, quick):
-    """Runs a test for each `name`. Those that the string `quick` doesn't list are marked slow."""
-    assert set(quick.split()) <= set(names)
-    marks = {name: () if name in quick.split() else pytest.mark.slow for name in names}
+randomly = given(rng=st.integers(0, 2**32).map(_generator))
+
+
+def each(names, slow=()):
+    """Runs a test for each `name`. The README's command leaves out those in `slow`; CI doesn't."""
+    marks = {name: pytest.mark.slow if name in slow else () for name in names}
     return pytest.mark.parametrize("name", [pytest.param(n, marks=marks[n]) for n in names])
 
 
@@ -128,6 +136,29 @@ def check(rng, function, op, x, windows, axes, **options):
     return expected
 
 
+def random_cells(rng, x, geometry):
+    """x, and options that make some cells absent. It may add a `pad_mode` to the geometry."""
+    options = {"empty": pick(rng, None, -7.0)}
+    if rng.random() < 0.5:
+        options["where"], x = random_mask(rng, x)
+    if rng.random() < 0.4:
+        geometry["pad_mode"] = [pick(rng, *PAD_MODES) for _ in geometry["axes"]]
+    taps = math.prod(geometry["window"])
+    if rng.random() < 0.3:
+        footprint = rng.random(geometry["window"]) < pick(rng, 0.4, 0.95)
+        footprint.flat[rng.integers(taps)] = True
+        options["footprint"], taps = footprint, footprint.sum()
+    if rng.random() < 0.3:
+        options["min_count"] = rng.integers(taps // 2 + 1) + 1
+    return x, options
+
+
+def random_weights(rng, x, where=None):
+    """Small whole numbers with zeros among them, and NaN where the cell is absent."""
+    weights = rng.integers(0, 4, [pick(rng, 1, n, n) for n in x.shape]).astype(np.float32)
+    return weights if where is None else np.where(where, weights, np.float32("nan"))
+
+
 def check_sliding(rng, op, x, geometry, count_include_pad=False, **options):
     windows = oracle.sliding(x.shape, **geometry)
     extra = {"count_include_pad": count_include_pad} if op == "avg" else {}
@@ -148,6 +179,39 @@ def _add_square(total, value):
     return total + value * value
 
 
+# In cells: inside, partly outside, and tiny.
+BOXES = np.array([[0.3, 0.6, 3.4, 4.1], [-1.2, 1.4, 2.2, 6.3], [1.6, 2.1, 1.9, 2.4]], np.float32)
+KEY = np.array([0, 1], np.uint32)
+CROSS = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], bool)
+
+
+def _over_boxes(pool, **options):
+    """Adds up the boxes' results, which leaves the axes that the other calls give."""
+    return lambda x: pool(x, BOXES, (2, 3), **options).sum(0)
+
+
+def _pyramid(x, boxes, size):
+    levels, scales = np.array([0, 1, 0]), (1, 0.5)
+    return jp.pyramid_roi_align(
+        [x, x[..., ::2, ::2, :]], boxes, size, levels=levels, scales=scales, samples=1
+    )
+
+
+def _segments(pool):
+    return lambda x: pool(x, np.resize([2, 0, -1, 2], x.shape[-3]), 3, axes=-3, empty=0)
+
+
+def _padded_batch(pool):
+    def call(x):
+        return pool(x[None], (3, 3), lengths=np.array([[2, 4]]))[0]
+
+    return call
+
+
+def _weights(x):
+    return jnp.floor(abs(x))
+
+
 # One call of every differentiable function, for an array of shape (..., height, width, channels).
 CALLS = {
     "max": lambda x: jp.max_pool(x, (3, 3), stride=2, padding=1),
@@ -166,8 +230,49 @@ CALLS = {
     "adaptive_indices": lambda x: jp.adaptive_max_pool_with_indices(x, (3, 2))[0],
     "global_avg": lambda x: jp.global_avg_pool(x, axes=(-3, -2)),
     "global_max": lambda x: jp.global_max_pool(x, axes=(-3, -2)),
-    "fractional": lambda x: jp.fractional_max_pool(jax.random.key(0), x, (2, 2), (2, 3)),
-    "fractional_indices": lambda x: jp.fractional_max_pool_with_indices(
-        jax.random.key(0), x, (2, 2), (2, 3)
-    )[0],
+    "fractional": lambda x: jp.fractional_max_pool(KEY, x, (2, 2), (2, 3)),
+    "fractional_indices": lambda x: jp.fractional_max_pool_with_indices(KEY, x, (2, 2), (2, 3))[0],
+    "weighted_avg": lambda x: jp.avg_pool(x, (2, 3), stride=1, padding=1, weights=_weights(x)),
+    "footprint": lambda x: jp.max_pool(
+        x, (3, 3), stride=1, padding=1, footprint=CROSS, min_count=4, empty=0
+    ),
+    "var": lambda x: jp.var_pool(x, (2, 2), padding=1, ddof=1, weights=_weights(x)),
+    "std": lambda x: jp.std_pool(x, (None, 2), where=x != 2),
+    "median": lambda x: jp.median_pool(x, (2, 3), stride=1, padding=1),
+    "quantile": lambda x: jp.quantile_pool(x, (None, None), 0.3),
+    "long_median": lambda x: jp.median_pool(
+        x, (4, 40), stride=(1, 7), padding=(1, 20), pad_mode="wrap"
+    ),
+    "logsumexp": lambda x: jp.logsumexp_pool(x, (2, 2), padding=1, temperature=2),
+    "gem": lambda x: jp.gem_pool(x, (2, 2)),
+    "blur": lambda x: jp.blur_pool(x, (3, 4)),
+    "windows": lambda x: jp.windows(x, (2, 2), padding=1)[0][..., 1:3].sum(-1),
+    "roi_align": _over_boxes(jp.roi_align),
+    "roi_align_adaptive": _over_boxes(jp.roi_align, samples=None),
+    "pyramid": _over_boxes(_pyramid),
+    "roi_max": _over_boxes(jp.roi_max_pool),
+    "segment_max": _segments(jp.segment_max_pool),
+    "segment_sum": _segments(jp.segment_sum_pool),
+    "segment_avg": _segments(jp.segment_avg_pool),
+    "lengths_avg": _padded_batch(jp.adaptive_avg_pool),
+    "lengths_max": _padded_batch(jp.adaptive_max_pool),
+}
+SMOOTH = ["lp", "fold", "long_fold", "var", "std", "logsumexp", "gem"]
+SLIDING = [
+    *("max", "min", "sum", "avg", "masked_max", "masked_avg", "indices", "weighted_avg"),
+    *("footprint", "median", "quantile", "long_median", "blur", "windows", *SMOOTH),
+]
+# These share their engine with another call, so the README's command leaves out their costly tests.
+VARIANTS = {
+    *(
+        "min",
+        "masked_max",
+        "long_fold",
+        "indices",
+        "adaptive_max",
+        "adaptive_indices",
+        "global_avg",
+    ),
+    *("fractional_indices", "weighted_avg", "footprint", "std", "quantile", "long_median", "gem"),
+    *("logsumexp", "windows", "roi_align_adaptive", "pyramid", "segment_sum", "lengths_max"),
 }

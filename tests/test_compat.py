@@ -3,26 +3,50 @@
 import json
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 
-from jaxpool.compat import flax, onnx, tf, torch
-from tests.helpers import assert_close, tied
+from jaxpool.compat import flax, onnx, tf, torch, torchvision
+from tests.helpers import assert_close, tied, train
+from tests.test_lowering import assert_round_trips
 
 TENSORFLOW = json.loads((Path(__file__).with_name("data") / "tf.json").read_text())
+TORCHVISION = json.loads((Path(__file__).with_name("data") / "torchvision.json").read_text())
 X = tied(np.random.default_rng(0), (2, 4, 6, 6))
+ROIS = np.array([[0, 1, 1, 4, 4]], np.float32)
+
+
+def recorded(array):
+    return np.array(array["numbers"], np.float32).reshape(array["shape"])
+
+
+@pytest.mark.parametrize("case", TORCHVISION["cases"], ids=lambda case: case["function"])
+def test_torchvision_as_recorded(case):
+    x, rois = recorded(TORCHVISION["x"]), recorded(TORCHVISION["rois"])
+    pool = partial(getattr(torchvision, case["function"]), **case["arguments"])
+    found = train(partial(pool, boxes=rois), x, recorded(case["dy"]))
+    jax.tree.map(
+        partial(assert_close, tolerance=2e-4), found, (recorded(case["y"]), recorded(case["dx"]))
+    )
+
+
+def test_torchvision_takes_a_list_of_boxes():
+    x, rois = recorded(TORCHVISION["x"]), recorded(TORCHVISION["rois"])
+    listed = [rois[rois[:, 0] == image, 1:] for image in range(2)]
+    assert_close(torchvision.roi_pool(x, listed, 2), torchvision.roi_pool(x, rois, 2), 0)
 
 
 @pytest.mark.parametrize(
     "case",
-    [pytest.param(c, marks=pytest.mark.slow if i % 3 else ()) for i, c in enumerate(TENSORFLOW)],
+    TENSORFLOW,
     ids=lambda case: case["function"],
 )
 def test_tensorflow_as_recorded(case):
     def array(name):
-        return np.array(case[name]["numbers"], np.float32).reshape(case[name]["shape"])
+        return recorded(case[name])
 
     def pool(x):
         y, *argmax = jax.tree.leaves(getattr(tf, case["function"])(x, **case["arguments"]))
@@ -65,7 +89,7 @@ def test_fractional_pooling_from_a_key():
         (torch.max_pool1d, (2,), {}, r"input has shape \(2, 4, 6, 6\)"),
         (torch.max_pool2d, (2,), {"padding": 2}, "not within half of kernel_size"),
         (torch.max_pool2d, (2,), {"padding": "same"}, "padding 'same'"),
-        (torch.max_pool2d, (7,), {}, "window 7 does not fit"),
+        (torch.max_pool2d, (7,), {}, "kernel_size 7 does not fit"),
         (torch.avg_pool2d, ((2, 2, 2),), {}, "kernel_size .* has length 3"),
         (torch.avg_pool2d, (2,), {"divisor_override": 0}, "divisor_override is 0"),
         (torch.lp_pool2d, (0, 2), {}, "norm_type is 0"),
@@ -73,6 +97,40 @@ def test_fractional_pooling_from_a_key():
         (torch.fractional_max_pool2d, (2, 3), {}, "key=jax.random.key"),
         (torch.fractional_max_pool2d, (2,), {}, "both None"),
         (torch.fractional_max_pool2d, (2, 3), {"_random_samples": X}, r"shape \(2, 4, 2\)"),
+        (torch.adaptive_avg_pool2d, (-1,), {}, "output_size must be positive"),
+        (
+            torch.fractional_max_pool2d,
+            (2, 6),
+            {"_random_samples": np.ones((2, 4, 2))},
+            "output_size 6 with kernel_size 2",
+        ),
+        (torch.max_unpool2d, (X.astype(int), 2), {"output_size": (14, 14)}, "one stride.*dilated"),
+        (torchvision.roi_align, (ROIS[:, 1:], 2), {}, r"boxes has shape \(1, 4\)"),
+        (torchvision.roi_pool, ([ROIS], 2), {}, r"shapes \[\(1, 5\)\]"),
+        (torchvision.roi_pool, (ROIS, 2, 0), {}, "spatial_scale must be positive"),
+        (flax.max_pool, ((9, 2),), {}, "window_shape 9 does not fit"),
+        (flax.avg_pool, ((2, 2), (0, 1)), {}, "strides must be positive"),
+        (tf.max_pool2d, (9, 1, "VALID"), {}, "ksize 9 does not fit"),
+        (
+            onnx.max_unpool,
+            (X.astype(int),),
+            {"kernel_shape": [0, 2]},
+            "kernel_shape must be positive",
+        ),
+        (
+            onnx.max_unpool,
+            (X.astype(int),),
+            {"kernel_shape": [2, 2], "strides": [0, 1]},
+            "strides must be positive",
+        ),
+        (
+            onnx.max_unpool,
+            (X.astype(int),),
+            {"kernel_shape": [2, 2], "pads": [-1] * 4},
+            "pads must not be negative",
+        ),
+        (onnx.roi_align, (ROIS[:, 1:], [0]), {"mode": "min"}, "mode 'min' is unknown"),
+        (onnx.max_roi_pool, (ROIS,), {"pooled_shape": [0, 1]}, "pooled_shape must be positive"),
         (flax.max_pool, (2,), {}, "window_shape must be a sequence"),
         (flax.avg_pool, ((2, 2),), {"padding": (1, 1)}, "none of Flax's"),
         (flax.max_pool, ((2, 2),), {"padding": "CAUSAL"}, "none of Flax's"),
@@ -98,5 +156,66 @@ def test_fractional_pooling_from_a_key():
     ],
 )
 def test_refusals(function, args, kwargs, pattern):
-    with pytest.raises((TypeError, ValueError), match=f"(?s)pool.*{pattern}"):
+    with pytest.raises((TypeError, ValueError), match=f"(?s)^{function.__name__}: .*{pattern}"):
         function(X, *args, **kwargs)
+
+
+def test_tensorflows_own_spellings():
+    int64 = SimpleNamespace(as_numpy_dtype=np.int64)  # as tf.int64 is
+    found = tf.max_pool_with_argmax(X, 2, 2, b"SAME", b"NHWC", output_dtype=int64)
+    jax.tree.map(assert_close, found, tf.max_pool_with_argmax(X, 2, 2, "SAME"))
+
+
+def test_unpooling_to_the_wrong_size_is_refused():
+    x = np.arange(25, dtype=np.float32).reshape(1, 5, 5)
+    pooled = torch.max_pool2d(x, 2, return_indices=True)
+    with pytest.raises(ValueError, match=r"(?s)max_unpool2d: indices holds 18.*output_size"):
+        torch.max_unpool2d(*pooled, 2)
+    assert torch.max_unpool2d(*pooled, 2, output_size=(5, 5))[0, 3, 3] == 18
+
+
+@pytest.mark.parametrize(("p", "value", "slope"), [(np.inf, 3, [1, 0]), (-np.inf, 2, [0, 1])])
+def test_a_traced_infinite_norm_type(p, value, slope):
+    x = np.array([[3, 2]], np.float32)
+    y, gradient = jax.jit(lambda p: train(lambda x: torch.lp_pool1d(x, p, 2), x))(p)
+    assert (y.item(), gradient.tolist()) == (value, [slope])
+
+
+def test_narrow_random_samples_choose_the_same_windows():
+    x, samples = (
+        np.arange(300, dtype=np.float32).reshape(1, 1, 1, 300),
+        jax.numpy.full((1, 1, 2), 0.375, "bfloat16"),
+    )
+    pool = partial(torch.fractional_max_pool2d, x, (1, 2), (1, 211))
+    assert_close(pool(_random_samples=samples), pool(_random_samples=samples.astype(np.float32)), 0)
+
+
+def onnx_round_trip(x):
+    attributes = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    return onnx.max_unpool(*onnx.max_pool(x, **attributes, return_indices=True), **attributes)
+
+
+def with_indices(results):
+    return results[0] * results[1].astype(results[0].dtype)
+
+
+@pytest.mark.parametrize(
+    ("pool", "symbolic"),
+    [
+        (onnx_round_trip, "b, 4, 6, 6"),
+        (
+            lambda x: with_indices(onnx.max_pool(x, kernel_shape=[2, 2], return_indices=True)),
+            "b, 4, 6, 6",
+        ),
+        (
+            lambda x: with_indices(
+                tf.max_pool_with_argmax(x, 2, 2, "SAME", include_batch_in_index=True)
+            ),
+            "b, 4, 6, 6",
+        ),
+        (lambda x: flax.avg_pool(x, x.shape[1:3]), "b, h, w, 6"),
+        (onnx.global_lp_pool, "b, 4, h, w"),
+    ],
+)
+def test_symbolic_shapes(pool, symbolic):
+    assert_round_trips(pool, symbolic, (3, 4, 6, 6))

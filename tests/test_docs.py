@@ -14,7 +14,10 @@ CODE = {
 }
 
 
-@pytest.mark.parametrize("page", [page for page in CODE if CODE[page]])
+WITH_PEERS = ["recipes.md"]  # which tests/peers runs
+
+
+@pytest.mark.parametrize("page", [page for page in CODE if CODE[page] and page not in WITH_PEERS])
 def test_the_examples_run_and_their_assertions_hold(page):
     exec(compile("\n".join(CODE[page]), page, "exec"), {})
 

@@ -12,8 +12,8 @@ REAL += ["float16", "float32", "float64"]
 GEOMETRY = {"window": (2, 40), "stride": (1, 20), "padding": ((2, 0), (0, 3)), "axes": (0, 1)}
 
 
-@each(REAL, "bool int8 uint8 bfloat16 float64")
-def test_every_real_dtype(platform, name):
+@each(REAL, slow=("int32", "int64", "float8_e4m3fn", "float16", "float32"))
+def test_every_real_dtype(target, name):
     dtype, x64 = name, name in ("uint8", "int64", "float64")
     with jax.enable_x64(x64):
         x = jnp.asarray(np.abs(tied(np.random.default_rng(0), (3, 70, 2))), dtype)
@@ -51,7 +51,7 @@ def test_large_integers_stay_exact():
 
 
 @pytest.mark.parametrize("pool", [jp.sum_pool, jp.avg_pool])
-def test_complex(platform, pool):
+def test_complex(target, pool):
     rng = np.random.default_rng(0)
     parts = tied(rng, (3, 70)), tied(rng, (3, 70))
     y, gradient = train(lambda x: pool(x, **GEOMETRY), parts[0] + 1j * parts[1])

@@ -1,3 +1,8 @@
+import dataclasses
+import gc
+import weakref
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,7 +10,7 @@ import pytest
 
 import jaxpool as jp
 from tests import oracle
-from tests.helpers import assert_close, check, pick, random_sliding, randomly, tied
+from tests.helpers import assert_close, check, pick, random_cells, random_sliding, randomly, tied
 
 MAX = {"init": -np.inf, "apply": lambda best, value: jnp.where(value > best, value, best)}
 AVG = {
@@ -19,8 +24,36 @@ AVG = {
 @randomly
 def test_rebuilds(op, fold, rng):
     shape, geometry = random_sliding(rng, long=pick(rng, False, True))
-    windows, x = oracle.sliding(shape, **geometry), tied(rng, shape)
-    check(rng, lambda x: jp.fold_pool(x, **geometry, **fold), op, x, windows, geometry["axes"])
+    x, options = random_cells(rng, tied(rng, shape), geometry)
+    options = {name: options[name] for name in options.keys() & {"where", "footprint"}}
+    pool = partial(jp.fold_pool, **geometry, **fold, **options)
+    check(rng, pool, op, x, oracle.sliding(shape, **geometry), geometry["axes"], **options)
+
+
+@randomly
+def test_windows_hands_over_the_cells(rng):
+    shape, geometry = random_sliding(rng, long=pick(rng, False, True))
+    x, options = random_cells(rng, tied(rng, shape), geometry)
+    options = {name: options[name] for name in options.keys() & {"where", "footprint"}}
+    windows, axes = oracle.sliding(shape, **geometry), geometry["axes"]
+    check(
+        rng,
+        lambda x: jp.windows(x, **geometry, **options)[0].sum(-1),
+        "sum",
+        x,
+        windows,
+        axes,
+        **options,
+    )
+    cells, present = jp.windows(x, **geometry, **options)
+    least = np.where(present, cells, np.inf).min(-1)
+    assert_close(least, oracle.pool("min", x, windows, axes, **options).values, 0)
+
+
+def test_windows_lists_taps_in_scan_order():
+    x, corner = np.array([[1, 2], [3, 4]]), np.array([[1, 1], [1, 0]], bool)
+    assert jp.windows(x, 2, axes=(1, 0))[0].ravel().tolist() == [1, 3, 2, 4]
+    assert jp.windows(x, 2, axes=(1, 0), footprint=corner)[0].ravel().tolist() == [1, 3, 2]
 
 
 def test_cells_come_in_scan_order():
@@ -53,3 +86,52 @@ def test_the_program_does_not_grow_with_the_window():
         return jax.jit(grad).lower(np.ones((200, 200, 1), np.float32)).as_text().count("\n")
 
     assert lines(100) <= lines(6)
+
+
+@pytest.mark.parametrize(
+    ("window", "options", "slope"),
+    [
+        (28, {}, 14),
+        (27, {}, 13.5),
+        (2, {"stride": 1, "padding": "same"}, (406 + 27) / 2),
+        (4, {"where": np.arange(28) < 6}, (4 + 6) / 2),
+    ],
+)
+def test_a_dropped_step_poisons_nothing_that_apply_closes_over(window, options, slope):
+    def length(w):
+        def apply(state, value):
+            return value, state[1] + jnp.sqrt(w * (value - state[0]) ** 2)
+
+        x = np.arange(1, 29, dtype=np.float32)
+        return jp.fold_pool(x, window, axes=0, init=(0.0, 0.0), apply=apply, **options)[1].sum()
+
+    assert_close(jax.grad(length)(1.0), slope)
+
+
+@dataclasses.dataclass
+class Scaled:  # which has no hash
+    factor: float
+
+    def __call__(self, total, value):
+        return total + self.factor * value
+
+
+@pytest.mark.parametrize("method", [False, True])
+def test_apply_is_read_afresh(method):
+    scaled = Scaled(1.0)
+    for scaled.factor in (1.0, 5.0):
+        apply = scaled.__call__ if method else scaled
+        assert (
+            jp.fold_pool(np.ones(2, np.float32), 2, axes=0, init=0, apply=apply)
+            == 2 * scaled.factor
+        )
+
+
+def test_what_apply_closes_over_is_not_kept():
+    def pool(scale):
+        jp.fold_pool(np.ones(4, np.float32), 2, axes=0, init=0, apply=lambda s, v: s + scale * v)
+        return weakref.ref(scale)
+
+    scale = pool(jnp.ones(2, np.float32))
+    gc.collect()
+    assert scale() is None

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import jaxpool as jp
-from jaxpool._fractional import fractional_max_pool_from_samples
+from jaxpool._pools.fractional import fractional_max_pool_from_samples
 from tests import oracle
 from tests.helpers import assert_close, ints, pick, randomly, tied, train_with_indices
 
@@ -16,7 +16,7 @@ def windows_along(n, k, o, u):
 
 
 @randomly
-def test_against_the_oracle(platform, rng):
+def test_against_the_oracle(target, rng):
     rank = pick(rng, 1, 2, 3)
     window, size = ints(rng, 1, 3, rank), ints(rng, 1, 4, rank)
     lengths = [k + o - 1 + int(rng.integers(6)) for k, o in zip(window, size, strict=True)]

@@ -9,20 +9,8 @@ import pytest
 from jax import export
 
 import jaxpool as jp
-from tests.helpers import CALLS, assert_close, each, tied, train
+from tests.helpers import CALLS, SLIDING, VARIANTS, assert_close, each, tied, train
 
-SLIDING = [
-    "max",
-    "min",
-    "sum",
-    "avg",
-    "masked_max",
-    "masked_avg",
-    "lp",
-    "fold",
-    "long_fold",
-    "indices",
-]
 RNG = np.random.default_rng(0)
 
 
@@ -37,21 +25,45 @@ def operations(text):
     return re.findall(r"stablehlo\.(\w+)", text)
 
 
-@pytest.mark.parametrize("name", CALLS)
-@pytest.mark.parametrize("platform", ["cuda", "rocm", "tpu"])
+FENCE = 'inlineable = "false"'
+
+
+@each(CALLS)
+@pytest.mark.parametrize(
+    "platform", ["cuda", *(pytest.param(p, marks=pytest.mark.slow) for p in ("rocm", "tpu"))]
+)
 def test_accelerators_get_no_scatter_and_no_fence(name, platform):
-    used = set(operations(program(CALLS[name], platform)))
-    assert not used & {"select_and_scatter", "optimization_barrier"}
-    if "unpool" not in name and "fractional" not in name:
-        assert "scatter" not in used
+    text = program(CALLS[name], platform)
+    assert FENCE not in text
+    assert not set(operations(text)) & {"select_and_scatter", "case"}
+    # Under JAX_REMAT3, JAX puts a barrier of its own on a checkpoint within a loop.
+    assert "optimization_barrier" not in operations(text) or name == "long_fold"
+    if name in SLIDING or name.startswith(("adaptive", "global")):
+        assert "scatter" not in operations(text)
 
 
 def test_only_the_cpu_gets_its_workarounds():
     pool = partial(jp.max_pool, window=(16, 2), stride=(16, 1))
-    cpu, cuda = (operations(program(pool, name, (2, 64, 8, 8))) for name in ("cpu", "cuda"))
-    assert "optimization_barrier" in cpu
-    assert "reduce_window" in cuda
-    assert "scatter" not in cpu
+    cpu, cuda = (program(pool, name, (2, 64, 8, 8)) for name in ("cpu", "cuda"))
+    assert FENCE in cpu
+    assert "reduce_window" in operations(cuda)
+    assert "scatter" not in operations(cpu)
+
+
+@pytest.mark.parametrize(("op", "monoid"), [("max", "maximum"), ("min", "minimum"), ("sum", "add")])
+def test_accelerators_get_the_standard_monoid(op, monoid):
+    pool = jax.jit(partial(getattr(jp, f"{op}_pool"), window=(3, 3), stride=2, padding=1))
+    text = export.export(pool, platforms=["cuda"])(np.ones((8, 8, 4), np.float32)).mlir_module()
+    assert set(operations(text)) - {"constant", "broadcast_in_dim", "return"} == {
+        "reduce_window",
+        monoid,
+    }
+
+
+def test_one_export_serves_several_platforms():
+    x = tied(RNG, (2, 9, 9, 2))
+    both = export.export(jax.jit(partial(train, CALLS["max"])), platforms=["cpu", "cuda"])(x)
+    jax.tree.map(assert_close, both.call(x), train(CALLS["max"], x))
 
 
 def test_the_program_grows_with_the_logarithm_of_the_window_and_not_with_the_array():
@@ -59,7 +71,8 @@ def test_the_program_grows_with_the_logarithm_of_the_window_and_not_with_the_arr
         pool = partial(jp.max_pool, window=(window,), stride=1)
         return len(operations(program(pool, "cpu", (2, length, 8))))
 
-    assert size(1000, 2000) == size(1000, 2_000_000) < 3 * size(32, 2000)
+    assert size(1000, 2000) == size(1000, 20_000) < 3 * size(32, 2000)
+    assert size(1000, 2_000_000) == size(1000, 200_000_000) < 3 * size(32, 2000)  # in strips
 
 
 def test_options_that_change_nothing_cost_nothing():
@@ -67,8 +80,18 @@ def test_options_that_change_nothing_cost_nothing():
     assert operations(program(plain, "cpu")) == operations(program(padded, "cpu"))
 
 
-def test_profiles_show_the_function():
-    assert "avg_pool" in jax.jit(CALLS["avg"]).lower(tied(RNG, (4, 5, 1))).as_text(debug_info=True)
+@pytest.mark.parametrize("op", ["max", "min", "sum", "avg"])
+def test_programs_are_short_and_bear_the_functions_name(op):
+    def layer(x):  # whose own name must not be what the test finds
+        return getattr(jp, f"{op}_pool")(x, (3, 3), stride=2, padding=1)
+
+    x = tied(RNG, (2, 8, 8, 4))
+    jaxpr = str(jax.make_jaxpr(layer)(x))
+    assert f"name={op}_pool" in jaxpr
+    assert jaxpr.count("\n") < 60
+    profiled = re.findall(r'op_name="(.*?)"', jax.jit(layer).lower(x).compile().as_text())
+    assert any(f"jit({op}_pool)" in name for name in profiled)
+    assert not any("launch" in name for name in profiled)
 
 
 def assert_round_trips(pool, symbolic, *shapes, constraints=()):
@@ -82,12 +105,12 @@ def assert_round_trips(pool, symbolic, *shapes, constraints=()):
         jax.tree.map(assert_close, train(restored, x), train(pool, x))
 
 
-@each(CALLS, "unpool adaptive_avg fractional")
+@each(CALLS, slow=VARIANTS)
 def test_a_symbolic_batch(name):
     assert_round_trips(CALLS[name], "b, 4, 5, 2", (3, 4, 5, 2))
 
 
-@each([*SLIDING, "global_avg", "global_max"], "max avg fold global_max")
+@each([*SLIDING, "global_avg", "global_max"], slow={*VARIANTS, "var", "median", "lp", "sum"})
 def test_symbolic_pooled_lengths(name):
     assert_round_trips(CALLS[name], "b, h, w, c", (1, 4, 5, 2), (2, 9, 14, 1))
 
@@ -102,13 +125,7 @@ def test_symbolic_pooled_lengths(name):
         {"window": (3,), "stride": 1, "padding": "causal", "pad_mode": "edge"},
     ],
 )
-@pytest.mark.parametrize(
-    "pool",
-    [
-        pytest.param(jp.max_pool, marks=pytest.mark.slow),
-        partial(jp.avg_pool, count_include_pad=True),
-    ],
-)
+@pytest.mark.parametrize("pool", [jp.max_pool, partial(jp.avg_pool, count_include_pad=True)])
 def test_symbolic_lengths_in_any_geometry(pool, geometry):
     assert_round_trips(partial(pool, **geometry), "n, 2", (1, 2), (8, 2), (51, 2))
 
@@ -125,3 +142,8 @@ def test_gradients_repeat_bit_for_bit():
     for pool in (jp.max_pool, jp.avg_pool):
         pool = partial(pool, window=(5, 5), stride=1, padding=2)
         assert len({np.asarray(train(pool, x, cotangent)[1]).tobytes() for _ in range(3)}) == 1
+
+
+def test_a_fold_over_a_whole_symbolic_axis():
+    pool = partial(jp.fold_pool, window=None, axes=0, init=0.0, apply=jax.numpy.add)
+    assert_round_trips(pool, "n, 2", (3, 2), (40, 2))

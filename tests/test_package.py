@@ -1,7 +1,18 @@
+import ast
+import graphlib
+import inspect
+import re
 import subprocess
 import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
 
 import jaxpool as jp
+from jaxpool import compat
 from jaxpool.__main__ import main
 
 IMPORT = """
@@ -27,3 +38,126 @@ def test_the_first_run(capsys):
     printed = capsys.readouterr().out
     assert "[[0. 1. 1. 0.]\n [0. 0. 0. 0.]\n [0. 0. 1. 0.]\n [1. 0. 0. 0.]]" in printed
     assert "The results match" in printed
+
+
+def test_the_version():
+    assert re.fullmatch(r"\d+\.\d+\.\d+", jp.__version__)
+
+
+# Each layer imports only from itself and from those before it.
+LAYERS = [
+    "_types",
+    "_errors",
+    "_dtypes",
+    "_geometry",
+    "_kernels",
+    "_planning",
+    "_engine",
+    "_reducers",
+]
+LAYERS += ["_checks", "_pools", "__init__", "compat", "__main__"]
+
+
+def imports():
+    """For each module of the package, the modules that it imports from the package."""
+    root = Path(jp.__file__).parent
+    modules = {
+        ".".join(path.relative_to(root).with_suffix("").parts): path for path in root.rglob("*.py")
+    }
+    for name, path in modules.items():
+        found = set()
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for full in (prefix + alias.name for alias in node.names):
+                    if full.split(".")[0] == "jaxpool":
+                        inner = full.partition(".")[2]
+                        found.add(
+                            next(
+                                m
+                                for m in (inner, inner.rpartition(".")[0], "__init__")
+                                if m in modules
+                            )
+                        )
+        yield name, found
+
+
+def test_imports_go_one_way():
+    def layer(module):
+        return module.split(".")[0]
+
+    graph = dict(imports())
+    graphlib.TopologicalSorter(graph).prepare()  # raises on a cycle
+    for module, used in graph.items():
+        assert all(LAYERS.index(layer(other)) <= LAYERS.index(layer(module)) for other in used), (
+            module
+        )
+        if layer(module) == "_reducers":
+            assert not {"_kernels", "_planning", "_geometry"} & set(map(layer, used)), module
+        if layer(module) == "_checks":
+            assert set(map(layer, used)) <= {
+                "_types",
+                "_errors",
+                "_dtypes",
+                "_geometry",
+                "_checks",
+            }, module
+
+
+def signatures():
+    for module in (jp, compat.flax, compat.onnx, compat.tf, compat.torch, compat.torchvision):
+        for name in module.__all__:
+            parameters = inspect.signature(getattr(module, name)).parameters.values()
+            bare = [p.replace(annotation=p.empty) for p in parameters]
+            yield f"{module.__name__}.{name}{inspect.Signature(bare)}"
+
+
+def test_every_released_signature_is_kept():
+    """The file may only gain lines, and a line only keywords with defaults."""
+    pinned = (Path(__file__).with_name("data") / "signatures.txt").read_text().splitlines()
+    assert list(signatures()) == pinned
+
+
+class Wrapped:
+    """As Flax's `nnx.Param` is."""
+
+    def __init__(self, value):
+        self.value = value
+
+    def __jax_array__(self):
+        return jnp.asarray(self.value)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda w, x, v: jp.lp_pool(w(x), 2, axes=0, p=w(v)),
+        lambda w, x, v: jp.max_pool(x, 2, axes=0, where=w(x > 2), empty=w(v)),
+        lambda w, x, v: jp.logsumexp_pool(x, 2, axes=0, temperature=w(v)),
+        lambda w, x, v: jp.avg_pool(x, 2, axes=0, weights=w(x + v)),
+        lambda w, x, v: jp.fold_pool(x, 2, axes=0, init=w(v), apply=jnp.add),
+        lambda w, x, v: jp.roi_align(
+            x, w(jnp.array([[0, 1]], np.float32) * v), 1, axes=0, scale=w(v)
+        ),
+        lambda w, x, v: compat.torch.lp_pool1d(w(x[None]), w(v), 2),
+    ],
+)
+def test_whatever_jax_takes_as_an_array(call):
+    x = jnp.arange(1.0, 5.0)
+    found, expected = (
+        jax.grad(lambda v, w=w: call(w, x, v).sum())(1.5) for w in (Wrapped, jnp.asarray)
+    )
+    assert found == expected != 0
+
+
+def test_an_eager_call_makes_no_implicit_transfer():
+    x, two = jnp.ones(4), jnp.array(2.0)
+    with jax.transfer_guard("disallow"):
+        results = [
+            jp.max_pool(x, 2, padding=2, axes=0, empty=2),
+            jp.avg_pool(x, 2, padding=2, axes=0, empty=two),
+            jp.lp_pool(x, 2, padding=2, axes=0, p=two, empty=2.0),
+            jp.logsumexp_pool(x, 2, padding=2, axes=0, temperature=3.0, empty=2),
+            jp.fold_pool(x, 2, padding=2, axes=0, init=2.0, apply=jnp.add),
+        ]
+    assert [y[0] for y in results] == [2] * 5

@@ -14,7 +14,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxpool as jp
-from tests.helpers import CALLS, assert_close, each, tied, train
+from tests.helpers import CALLS, CROSS, VARIANTS, assert_close, each, tied, train
 
 COLLECTIVES = (
     r"= (.*) (all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)(?:-start)?\("
@@ -57,19 +57,40 @@ def collectives(pool, shape, mesh, spec, sharded_pool=None):
 
 
 @MESH_TYPES
-@each(CALLS, "max masked_avg unpool adaptive_max global_max fractional")
+@each(CALLS, slow=VARIANTS)
 def test_batch_and_channels_need_no_collective(name, kind):
     assert not collectives(CALLS[name], (4, 4, 5, 2), mesh_of(kind), P("a", None, None, "b"))
 
 
-@each([n for n in CALLS if "fractional" not in n], "masked_max lp fold unpool adaptive_avg")
+@each(CALLS, slow=VARIANTS)
 def test_shard_map(name):
+    def by_shard(x):  # a fractional pool draws for the planes that it is given
+        halves = (jax.numpy.split(half, 2, -1) for half in jax.numpy.split(x, 2))
+        rows = [jax.numpy.concatenate([CALLS[name](part) for part in half], -1) for half in halves]
+        return jax.numpy.concatenate(rows)
+
     def mapped(x):
         out_spec = P("a", "b") if "global" in name else spec
         return jax.shard_map(CALLS[name], in_specs=spec, out_specs=out_spec)(x)
 
     spec = P("a", None, None, "b")
-    assert not collectives(CALLS[name], (4, 4, 5, 2), mesh_of(AxisType.Auto), spec, mapped)
+    pool = by_shard if "fractional" in name else CALLS[name]
+    assert not collectives(pool, (4, 4, 5, 2), mesh_of(AxisType.Auto), spec, mapped)
+
+
+@pytest.mark.parametrize("window", [3, 12, 30])
+def test_shard_map_of_a_fold_that_closes_over_a_sharded_array(window):
+    scales = np.arange(4, dtype=np.float32)[:, None]
+
+    def fold(x, scales):
+        x = jax.numpy.broadcast_to(x, (len(scales), 40))
+        return jp.fold_pool(x, window, stride=1, axes=1, init=0, apply=lambda s, v: s + scales * v)
+
+    def mapped(x):
+        return jax.shard_map(fold, in_specs=(P(), P("a")), out_specs=P("a"))(x, scales)
+
+    mesh = mesh_of(AxisType.Auto, (4,))
+    assert "all-gather" not in collectives(partial(fold, scales=scales), (1, 40), mesh, P(), mapped)
 
 
 @pytest.mark.parametrize("pool", [jp.max_pool, jp.avg_pool])
@@ -100,6 +121,16 @@ HALOS = {
     "lp": lambda x: jp.lp_pool(x, (3, 3), stride=2, padding=1),
     "indices": lambda x: jp.max_pool_with_indices(x, (3, 3), stride=2, padding=1)[0],
     "fold": lambda x: jp.fold_pool(x, (3, 3), stride=2, padding=1, init=0, apply=jax.numpy.add),
+    "var": lambda x: jp.var_pool(x, (3, 3), stride=2, padding=1, weights=abs(x)),
+    "logsumexp": lambda x: jp.logsumexp_pool(x, (3, 3), stride=2, padding=1),
+    "median": lambda x: jp.median_pool(x, (3, 3), stride=2, padding=1),
+    "long median": lambda x: jp.median_pool(x, (11, 3), stride=1, padding="same"),
+    "blur": lambda x: jp.blur_pool(x, (3, 3)),
+    "footprint": lambda x: jp.min_pool(x, (3, 3), stride=1, padding=1, footprint=CROSS),
+    "windows": lambda x: jp.windows(x, (3, 3), stride=2, padding=1)[0],
+    "wide fold": lambda x: jp.fold_pool(
+        x, (5, 5), stride=2, padding=2, init=0, apply=jax.numpy.add
+    ),
     **{
         mode: partial(jp.max_pool, window=(5, 3), stride=2, padding=(2, 1), pad_mode=mode)
         for mode in ("zeros", "edge", "reflect", "wrap")
@@ -108,7 +139,7 @@ HALOS = {
 
 
 @MESH_TYPES
-@each(HALOS, "stem long blocks masked fold wrap")
+@each(HALOS)
 def test_a_sharded_pooled_axis_exchanges_only_halos(name, kind):
     sent = collectives(HALOS[name], (2, 48, 8, 8), mesh_of(kind, (4,)), P(None, "a"))
     assert set(sent) <= {"collective-permute", "all-reduce"}
@@ -121,7 +152,19 @@ def test_two_sharded_pooled_axes(kind):
     assert set(sent) == {"collective-permute"}
 
 
-@each(["adaptive_avg", "adaptive_max", "global_max", "fractional", "unpool"], "adaptive_avg unpool")
+@each(
+    [
+        "adaptive_avg",
+        "adaptive_max",
+        "global_max",
+        "fractional",
+        "unpool",
+        "quantile",
+        "roi_align",
+        "roi_max",
+        "lengths_max",
+    ]
+)
 def test_other_pools_take_a_sharded_pooled_axis(name):
     shape = (2, 8, 5, 2)
     pool = CALLS[name]

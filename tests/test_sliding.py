@@ -1,20 +1,27 @@
 """Sliding pools against the oracle."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
 
 import jaxpool as jp
-from jaxpool._arguments import parse_sliding
-from jaxpool._plan import plan
+from jaxpool._checks.windows import parse_sliding
+from jaxpool._engine import images
+from jaxpool._planning.passes import FIRST
+from jaxpool._planning.plan import plan
+from jaxpool._planning.targets import CPU
 from tests import oracle
 from tests.helpers import (
     PAD_MODES,
     assert_close,
     check_sliding,
     pick,
+    random_cells,
     random_mask,
     random_sliding,
+    random_weights,
     randomly,
     tied,
     train,
@@ -26,21 +33,21 @@ LENGTHS = pytest.mark.parametrize("long", [False, True], ids=["short", "long"])
 
 @LENGTHS
 @randomly
-def test_max_and_min(platform, long, rng):
+def test_max_and_min(target, long, rng):
     shape, geometry = random_sliding(rng, long)
     check_sliding(rng, pick(rng, "max", "min"), tied(rng, shape, special=True), geometry)
 
 
 @LENGTHS
 @randomly
-def test_sum_and_avg(platform, long, rng):
+def test_sum_and_avg(target, long, rng):
     shape, geometry = random_sliding(rng, long)
     x = tied(rng, shape, special=pick(rng, False, True))
     check_sliding(rng, pick(rng, "sum", "avg", "avg"), x, geometry, pick(rng, False, True))
 
 
 @randomly
-def test_lp(platform, rng):
+def test_lp(target, rng):
     shape, geometry = random_sliding(rng, long=pick(rng, False, True))
     p = pick(rng, 0.9, 1, 2, 3.5, np.inf)
     check_sliding(rng, "lp", tied(rng, shape), geometry, p=p)
@@ -48,20 +55,18 @@ def test_lp(platform, rng):
 
 @pytest.mark.parametrize("ops", [("max", "min"), ("avg", "avg", "sum", "lp")], ids=["max", "avg"])
 @randomly
-def test_masks_and_pad_modes(platform, ops, rng):
+def test_absent_cells_borders_and_weights(target, ops, rng):
     shape, geometry = random_sliding(rng, long=rng.random() < 0.2)
     op = pick(rng, *ops)
-    x, mask = tied(rng, shape, special=op in ("max", "min")), None
-    if rng.random() < 0.7:
-        mask, x = random_mask(rng, x)
-    if mask is None or rng.random() < 0.5:
-        geometry["pad_mode"] = [pick(rng, *PAD_MODES) for _ in geometry["axes"]]
-    empty = pick(rng, None, -7.0)
-    check_sliding(rng, op, x, geometry, pick(rng, False, True), where=mask, empty=empty)
+    x, options = random_cells(rng, tied(rng, shape, special=op in ("max", "min")), geometry)
+    include_pad = pick(rng, False, True)
+    if op in ("avg", "sum") and not include_pad and rng.random() < 0.5:
+        options["weights"] = random_weights(rng, x, options.get("where"))
+    check_sliding(rng, op, x, geometry, include_pad, **options)
 
 
 @randomly
-def test_indices(platform, rng):
+def test_indices(target, rng):
     shape, geometry = random_sliding(rng, long=pick(rng, False, True))
     x, mask = tied(rng, shape, special=True), None
     if rng.random() < 0.5:
@@ -96,7 +101,7 @@ FORMULATIONS = {
     ),
     "tiles": (
         (8, 1, 157, 4),
-        {"window": (1, 50), "stride": 20, "padding": (0, 13), "ceil_mode": True},
+        {"window": (1, 100), "stride": 40, "padding": (0, 13), "ceil_mode": True},
         ["Blocks", "Taps", "Taps"],
     ),
     "split": ((8, 1, 150, 4), {"window": (1, 67), "stride": 1, "padding": "same"}, ["Taps"] * 4),
@@ -111,12 +116,12 @@ FORMULATIONS = {
 
 @pytest.mark.parametrize("op", ["max", "avg"])
 @pytest.mark.parametrize("name", FORMULATIONS)
-def test_every_formulation(platform, name, op):
+def test_every_formulation(target, name, op):
     shape, geometry, kernels = FORMULATIONS[name]
     defaults = {"stride": None, "padding": 0, "dilation": 1, "ceil_mode": False, "axes": (1, 2)}
     geometry = defaults | geometry
-    passes = plan(parse_sliding(shape, **geometry), shape, sums=False, ordered=True)
-    assert [type(step.kernel).__name__ for step in passes] == kernels
+    passes = plan(parse_sliding(shape, **geometry), shape, FIRST, CPU)
+    assert [type(read.kernel).__name__ for step in passes for read in step.reads] == kernels
     rng = np.random.default_rng(0)
     x = tied(rng, shape)
     x[0] = np.where(rng.random(shape[1:]) < 0.01, np.nan, x[0])
@@ -184,3 +189,57 @@ def test_a_learned_p_has_the_gradient_of_the_formula():
     for p in (0.7, 2.5):
         slope = jax.grad(lambda p: jp.lp_pool(x, 2, axes=0, p=p).sum())(p)
         assert_close(slope, (total(p + 1e-6) - total(p - 1e-6)) / 2e-6, 1e-4)
+
+
+DISK = np.hypot(*np.mgrid[-9:10, -9:10]) <= 9
+
+
+@pytest.mark.parametrize("op", ["max", "avg"])
+@pytest.mark.parametrize("name", ["disk", "speckled"])
+def test_large_footprints(name, op):
+    rng = np.random.default_rng(0)
+    footprint = DISK if name == "disk" else rng.random((11, 12)) < 0.7
+    geometry = {"window": footprint.shape, "stride": (2, 1), "padding": "same", "axes": (1, 0)}
+    x = tied(rng, (21, 12, 17), special=op == "max")
+    check_sliding(rng, op, x, geometry, count_include_pad=True, footprint=footprint)
+
+
+@pytest.mark.parametrize("op", ["max", "sum", "avg", "lp", "std", "median", "logsumexp", "gem"])
+def test_a_window_of_none_spans_its_axis(op):
+    pool, x = getattr(jp, f"{op}_pool"), tied(np.random.default_rng(0), (2, 5, 6, 3))
+    assert_close(
+        pool(x, (None, 2), stride=1, padding=(0, 1)), pool(x, (5, 2), stride=1, padding=(0, 1))
+    )
+    assert pool(x[:, :0], None, axes=1, empty=4).tolist() == np.full((2, 1, 6, 3), 4).tolist()
+
+
+def test_output_shape_passes_none_through():
+    assert jp.output_shape((None, 16, 16, 3), (2, None)) == (None, 8, 1, 3)
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "geometry"),
+    [
+        ("max", (61, 40, 3), {"window": (5, 12), "padding": "same", "axes": (0, 1)}),
+        ("avg", (1, 61, 40, 3), {"window": (4, 11), "padding": 3, "axes": (1, 2)}),
+        (
+            "avg",
+            (61, 40, 3),
+            {"window": (3, 3), "padding": 2, "pad_mode": "reflect", "axes": (0, 1)},
+        ),
+        ("min", (130, 40), {"window": (9,), "stride": 2, "padding": "causal", "axes": (0,)}),
+        ("std", (61, 40, 3), {"window": (3, 4), "padding": "same", "axes": (0, 1)}),
+        ("avg", (11, 500), {"window": (70,), "padding": "causal", "axes": (1,)}),
+    ],
+)
+@pytest.mark.parametrize("masked", [False, True])
+def test_large_images_are_pooled_in_strips(monkeypatch, op, shape, geometry, masked):
+    monkeypatch.setattr(images, "LARGE_BYTES", 2**10)
+    monkeypatch.setattr(images, "STRIP_BYTES", 2**12)
+    rng, geometry = np.random.default_rng(0), {"stride": 1} | geometry
+    x, options = tied(rng, shape, special=op in ("max", "min")), {"ddof": 0} if op == "std" else {}
+    if masked:
+        options["where"], x = random_mask(rng, x)
+    check_sliding(rng, op, x, geometry, **options)
+    pool = partial(getattr(jp, f"{op}_pool"), **geometry, **options)
+    assert "while" in jax.jit(pool).lower(x).as_text()

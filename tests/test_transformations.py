@@ -1,20 +1,24 @@
 """Every function under every JAX transformation."""
 
+import re
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental.jet import jet
 
 import jaxpool as jp
-from tests.helpers import CALLS, assert_close, each, tied, train
+from tests.helpers import CALLS, SMOOTH, VARIANTS, assert_close, each, tied, train
 
 RNG = np.random.default_rng(0)
 X, TANGENT = tied(RNG, (2, 4, 5, 1))
 BATCH = tied(RNG, (3, *X.shape))
 
 
-@each(CALLS, "max sum masked_avg lp long_fold unpool adaptive_avg global_max fractional")
+@each(CALLS, slow=VARIANTS)
 def test_the_modes_agree(name):
     pool = CALLS[name]
 
@@ -28,7 +32,7 @@ def test_the_modes_agree(name):
     assert_close(pushed, np.tensordot(reverse, TANGENT, X.ndim))
 
 
-@each([n for n in CALLS if "fold" not in n and n != "lp"], "masked_max avg unpool fractional")
+@each([n for n in CALLS if n not in SMOOTH], slow=VARIANTS)
 def test_second_derivatives_follow_the_first_max(name):
     """These pools are linear near x, so the Hessian of half the squared output is JᵀJ."""
 
@@ -46,6 +50,23 @@ def test_second_derivatives_follow_the_first_max(name):
     assert_close(product.ravel(), expected @ TANGENT.ravel())
 
 
+@each(SMOOTH, slow=VARIANTS)
+def test_second_derivatives_match_differences(name):
+    with jax.enable_x64():
+        x, tangent = np.random.default_rng(1).uniform(0.5, 2, (2, *X.shape))
+        slope = jax.grad(lambda x: (CALLS[name](x) ** 2).sum())
+
+        @jax.jit
+        def products(x):
+            return jax.jvp(slope, (x,), (tangent,))[1], jax.grad(
+                lambda x: jnp.vdot(slope(x), tangent)
+            )(x)
+
+        above, below = map(jax.jit(slope), (x + 1e-6 * tangent, x - 1e-6 * tangent))
+        for product in products(x):
+            assert_close(product, (above - below) / 2e-6)
+
+
 @pytest.mark.parametrize("length", [4, 40])
 def test_second_derivatives_of_lp_and_fold(length):
     x = np.linspace(0.1, 2, length, dtype=np.float32)
@@ -55,7 +76,7 @@ def test_second_derivatives_of_lp_and_fold(length):
     assert_close(jax.hessian(lambda x: jp.fold_pool(x, length, axes=0, **fold)[0])(x), expected)
 
 
-@each(CALLS, "max masked_avg lp fold unpool global_max fractional")
+@each(CALLS, slow=VARIANTS)
 def test_vmap_scan_and_checkpoint(name):
     pool = CALLS[name]
 
@@ -89,7 +110,7 @@ def test_an_empty_batch(pool):
     assert gradient.shape == (0, *X.shape)
 
 
-@each([n for n in CALLS if "fractional" not in n], "masked_max lp fold unpool adaptive_avg")
+@each(CALLS)
 def test_a_repeated_eager_call_traces_nothing(name):
     expected = CALLS[name](X)
     with jax.no_tracing():
@@ -103,13 +124,26 @@ def test_integer_input_has_no_gradient():
         assert pushed.dtype == jax.dtypes.float0 or not np.any(pushed)
 
 
-def test_without_jit():
-    expected = train(CALLS["max"], X)
+@each(["max", "avg", "lp", "median", "roi_align"])
+def test_without_jit(name):
+    expected = train(CALLS[name], X)
     with jax.disable_jit():
-        jax.tree.map(assert_close, train(CALLS["max"], X), expected)
+        jax.tree.map(assert_close, train(CALLS[name], X), expected)
 
 
-def test_sums_transpose():
+def test_taylor_mode_on_an_average(target):
+    pool = CALLS["avg"]
+    y, terms = jet(pool, (X,), ((TANGENT, BATCH[0]),))
+    jax.tree.map(assert_close, [y, *terms], [pool(X), pool(TANGENT), pool(BATCH[0])])
+
+
+def test_every_public_function_is_among_the_calls():
+    traced = "".join(str(jax.make_jaxpr(call)(X)) for call in CALLS.values())
+    missing = {name for name in jp.__all__ if not re.search(rf"name={name}\b", traced)}
+    assert missing == {"output_lengths", "output_shape", "portable"}  # which take no x
+
+
+def test_sums_transpose(target):
     pool = CALLS["avg"]
     assert_close(jax.linear_transpose(pool, X)(jnp.ones_like(pool(X)))[0], train(pool, X)[1])
 
@@ -130,6 +164,8 @@ def test_the_backward_pass_saves_only_small_integers(axes, geometry):
         lambda x: jp.max_pool_with_indices(x, (25, 25), stride=1, where=x > 0)[0],
         lambda x: jp.avg_pool(x, (25, 25), stride=1, padding=12, pad_mode="wrap"),
         lambda x: jp.lp_pool(x, (25, 25), stride=1, padding=12, p=3),
+        lambda x: jp.var_pool(x, (25, 25), stride=1),
+        lambda x: jp.median_pool(x, (25, 25), stride=1),
         lambda x: jp.adaptive_max_pool(x, (7, 7)),
         lambda x: jp.fractional_max_pool(jax.random.key(0), x, (25, 25), (70, 70)),
     ],
@@ -138,3 +174,34 @@ def test_scratch_memory_holds_no_array_of_every_tap(pool):
     x = jnp.ones((2, 128, 128, 8))
     memory = jax.jit(lambda x: train(pool, x)).lower(x).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 20 * x.nbytes  # of 625 taps
+
+
+def scratch(function, *shapes):
+    specs = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+    program = jax.jit(lambda x, *rest: train(lambda x: function(x, *rest), x)).lower(*specs)
+    return program.compile().memory_analysis().temp_size_in_bytes
+
+
+@pytest.mark.parametrize(("window", "p"), [(3, 2), (7, 2.5), (25, 3)])
+def test_the_lp_gradient_takes_little_scratch(window, p):
+    pool = partial(jp.lp_pool, window=(window, window), stride=1, padding="same", p=p)
+    assert scratch(pool, (2, 256, 256, 8)) < 8 * 4 * 2 * 256 * 256 * 8
+
+
+@pytest.mark.parametrize("pool", [jp.adaptive_avg_pool, jp.adaptive_max_pool])
+@pytest.mark.parametrize("lengths", [(3, 2000), (2000, 3)])
+def test_axes_that_shrink_go_before_axes_that_grow(pool, lengths):
+    assert scratch(partial(pool, size=lengths[::-1]), (*lengths, 8)) < 20 * 4 * 3 * 2000 * 8
+
+
+def test_a_long_rolling_median_fits_in_memory():
+    assert scratch(partial(jp.median_pool, window=1001, stride=1, axes=0), (10**6,)) < 100e6
+
+
+@pytest.mark.parametrize("count", [512, 5120])
+def test_roi_align_takes_little_scratch(count):
+    def pool(x, boxes):
+        return jp.roi_align(x, boxes, (7, 7), batch_indices=np.arange(count) % 2)
+
+    together = 4 * 256 * (2 * 100 * 152 + count * 49)
+    assert scratch(pool, (2, 100, 152, 256), (count, 4)) < 4 * together

@@ -8,7 +8,7 @@ from tests.helpers import assert_close, ints, pick, random_layout, randomly, tie
 
 
 @randomly
-def test_against_the_oracle(rng):
+def test_against_the_oracle(target, rng):
     rank = pick(rng, 1, 2, 3)
     shape, axes = random_layout(rng, ints(rng, 1, 5, rank))
     size = ints(rng, 1, 5, rank)
@@ -42,3 +42,13 @@ def test_int64_indices_past_int32():
     with jax.enable_x64():
         assert jax.eval_shape(pool, x)[1].dtype == np.int64
         assert pool(np.ones((2, 2)))[1].dtype == np.int32
+
+
+@pytest.mark.parametrize("strays", [False, True])
+def test_indices_from_a_pool_without_overlap(strays):
+    rng, size, axes = np.random.default_rng(0), (13, 9), (2, 1)
+    x = tied(rng, (3, 9, 13, 12), special=True)
+    values, indices = map(np.array, jp.max_pool_with_indices(x, (3, 2), axes=axes, where=x != 1))
+    indices[0, 0, 0, 0] = 50 if strays else -1
+    found = train(lambda values: jp.max_unpool(values, indices, size, axes=axes), values, x)
+    jax.tree.map(assert_close, found, oracle.unpool(values, indices, size, axes, x))

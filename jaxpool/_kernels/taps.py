@@ -2,110 +2,67 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxpool._geometry import Sweep, ceil_div
-from jaxpool._kernels.base import Combine, Kernel, Term, pad, reduce_window, replaced, section
+from jaxpool._geometry import Sweep
+from jaxpool._kernels.arrays import pad, rank_of, read_tap, real_windows, select, sliced
+from jaxpool._kernels.base import Combine, Term
+from jaxpool._kernels.sliding import Sliding
+from jaxpool._types import PyTree
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Taps(Kernel):
-    """Windows over one or more axes, whose program grows with the number of taps.
+class Taps(Sliding):
+    """Sliding windows, whose program grows with the number of taps.
 
     Each tap's term is computed first and padded afterwards. A pad with one consumer fuses, where
     one with several is written out to memory; and padding never has to lose a comparison.
     """
 
-    sweeps: tuple[Sweep, ...]
-
     @property
-    def taps(self) -> int:
-        return math.prod(sweep.window for sweep in self.sweeps)
+    def reduction(self) -> str | None:
+        return "reduce_window" if self.native else None
 
-    @property
-    def hollow(self) -> bool:
-        return any(sweep.hollow for sweep in self.sweeps)
-
-    @property
-    def unrolled(self) -> bool:
-        return True
-
-    def _numbered_taps(self) -> Iterator[tuple[np.ndarray, list[tuple[Sweep, int]]]]:
-        """Each tap's number, and where the first window has it along each axis."""
-        along = [[(s, s.start + j * s.dilation) for j in range(s.window)] for s in self.sweeps]
-        for number, tap in enumerate(itertools.product(*along)):
-            yield np.array(number, self.tap_dtype), list(tap)
+    def each_tap(self) -> Iterator[tuple[Sweep, ...]]:
+        """The windows of one tap each, in scan order."""
+        return itertools.product(*([s.taps(j, 1) for j in range(s.window)] for s in self.sweeps))
 
     def fold(
-        self, term: Term, combine: Combine, absent: Any, cells: Any, windows: Any = None
-    ) -> Any:
-        def real_terms(number: np.ndarray, tap: list[tuple[Sweep, int]]) -> Any:
-            read, readers, missing = {}, {}, {}
-            for sweep, position in tap:
-                first = min(max(ceil_div(-position, sweep.stride), 0), sweep.count)
-                stop = min(max(ceil_div(sweep.length - position, sweep.stride), first), sweep.count)
-                at = range(position, sweep.length, sweep.stride)[first:stop]
-                read[sweep.axis] = (at[0], at[-1] + 1, at.step) if at else (0, 0, 1)
-                readers[sweep.axis] = (first, stop, 1)
-                missing[sweep.axis] = (first, sweep.count - stop)
-            terms = term(number, _sliced(cells, read), _sliced(windows, readers))
-            return jax.tree.map(lambda x, fill: pad(x, fill, missing), terms, absent)
+        self,
+        term: Term[T],
+        combine: Combine[T],
+        identity: PyTree,
+        cells: PyTree,
+        windows: PyTree = None,
+    ) -> T:
+        def terms(number: int, tap: tuple[Sweep, ...]) -> T:
+            real, readers, missing = [], {}, {}
+            for s in tap:
+                if not s.symbolic:
+                    first, stop = real_windows(s)
+                    readers[s.axis], missing[s.axis] = (first, stop, 1), (first, s.count - stop)
+                    s = Sweep(
+                        s.axis, s.length, stop - first, 1, s.stride, 1, s.start + first * s.stride
+                    )
+                real.append(s)
+            found = term(
+                np.array(number, self.tap_dtype),
+                jax.tree.map(lambda x: read_tap(x, real, 0), cells),
+                jax.tree.map(lambda x: sliced(x, readers), windows),
+            )
+            if symbolic := [s for s in tap if s.symbolic]:
+                lengths = {s.axis: s.length for s in symbolic}
+                plane = jnp.ones([lengths.get(axis, 1) for axis in range(rank_of(cells))], bool)
+                inside = read_tap(plane, symbolic, False)
+                found = jax.tree.map(functools.partial(select, inside), found, identity)
+            return jax.tree.map(lambda x, fill: pad(x, fill, missing), found, identity)
 
-        return functools.reduce(combine, itertools.starmap(real_terms, self._numbered_taps()))
-
-    def reduce(self, x: jax.Array, combine: Combine, absent: np.ndarray) -> jax.Array:
-        return reduce_window(x, self.sweeps, combine, absent)
-
-    def spread(self, term: Term, windows: Any) -> jax.Array:
-        # A tap only reaches cells of one phase, their position modulo the stride. So add up each
-        # phase at about the output's size, and interleave the phases: no scatter is needed.
-        phases: dict[tuple[int, ...], jax.Array] = {}
-        for number, tap in self._numbered_taps():
-            share = term(number, windows)
-            for sweep, position in tap:
-                size = ceil_div(sweep.length, sweep.stride)
-                share = section(share, sweep.axis, -(position // sweep.stride), size, 0)
-            phase = tuple(position % sweep.stride for sweep, position in tap)
-            phases[phase] = phases[phase] + share if phase in phases else share
-        return _interleave(phases, self.sweeps)
-
-
-def _sliced(arrays: Any, ranges: dict[int, tuple[int, int, int]]) -> Any:
-    def cut(x: jax.Array) -> jax.Array:
-        along = [ranges.get(axis, (0, length, 1)) for axis, length in enumerate(x.shape)]
-        return lax.slice(x, *zip(*along, strict=True))
-
-    return jax.tree.map(cut, arrays)
-
-
-def _interleave(phases: dict[tuple[int, ...], jax.Array], sweeps: tuple[Sweep, ...]) -> jax.Array:
-    """The array whose cells of each phase are given. Those of other phases are zero."""
-    if not sweeps:
-        return phases[()]
-    sweep, axis = sweeps[0], sweeps[0].axis
-    parts = {
-        lead: _interleave({key[1:]: x for key, x in phases.items() if key[0] == lead}, sweeps[1:])
-        for lead in sorted({key[0] for key in phases})
-    }
-    if sweep.stride == 1:
-        return parts[0]
-    starts = [0, *list(parts)[1:]]
-    stops = [*starts[1:], sweep.stride]
-    blocks = jnp.concatenate(
-        [
-            pad(jnp.expand_dims(part, axis + 1), 0, {axis + 1: (lead - start, stop - lead - 1)})
-            for (lead, part), start, stop in zip(parts.items(), starts, stops, strict=True)
-        ],
-        axis + 1,
-    )
-    shape = blocks.shape[: axis + 1] + blocks.shape[axis + 2 :]
-    merged = blocks.reshape(replaced(shape, axis, shape[axis] * sweep.stride))
-    return lax.slice_in_dim(merged, 0, sweep.length, axis=axis)
+        return functools.reduce(combine, itertools.starmap(terms, enumerate(self.each_tap())))

@@ -4,6 +4,6 @@ Each module only translates its arguments to jaxpool's, and never imports the li
 stands in for.
 """
 
-from jaxpool.compat import flax, onnx, tf, torch
+from jaxpool.compat import flax, onnx, tf, torch, torchvision
 
-__all__ = ["flax", "onnx", "tf", "torch"]
+__all__ = ["flax", "onnx", "tf", "torch", "torchvision"]

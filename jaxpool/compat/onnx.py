@@ -11,6 +11,7 @@ Examples:
     (1, 3, 8, 8)
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -20,7 +21,16 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxpool
-from jaxpool.compat._shared import across_the_array, listed
+from jaxpool._types import Pooled
+from jaxpool.compat._onnx_roi_max import greatest_corner
+from jaxpool.compat._shared import (
+    across_the_array,
+    drop_in,
+    listed,
+    require_images,
+    rows_first,
+    split_rois,
+)
 
 __all__ = [
     "average_pool",
@@ -29,13 +39,24 @@ __all__ = [
     "global_max_pool",
     "lp_pool",
     "max_pool",
+    "max_roi_pool",
     "max_unpool",
+    "roi_align",
 ]
 
 _Ints: TypeAlias = Sequence[int] | None
-_AUTO_PAD = {"NOTSET": None, "VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
+_AUTO_PAD: dict[str | bytes, str | None] = {
+    "NOTSET": None,
+    "VALID": "valid",
+    "SAME_UPPER": "same",
+    "SAME_LOWER": "same_lower",
+}
+_drop_in = drop_in(
+    x="X", window="kernel_shape", stride="strides", dilation="dilations", padding="pads"
+)
 
 
+@_drop_in
 def max_pool(
     X: jax.Array,
     *,
@@ -47,7 +68,7 @@ def max_pool(
     storage_order: int = 0,
     strides: _Ints = None,
     return_indices: bool = False,
-) -> Any:
+) -> Pooled:
     """`MaxPool`. With `return_indices` it gives both outputs.
 
     Indices are int32 and count through the whole of `X`. With `storage_order=1` they are
@@ -68,6 +89,7 @@ def max_pool(
     return values, across_the_array("max_pool", indices, X.shape, 1, steps)
 
 
+@_drop_in
 def average_pool(
     X: jax.Array,
     *,
@@ -86,6 +108,7 @@ def average_pool(
     return jaxpool.avg_pool(X, **geometry, count_include_pad=bool(count_include_pad))
 
 
+@_drop_in
 def lp_pool(
     X: jax.Array,
     *,
@@ -102,22 +125,33 @@ def lp_pool(
     return jaxpool.lp_pool(X, **geometry, p=p)
 
 
+@_drop_in
 def global_max_pool(X: jax.Array) -> jax.Array:
     """`GlobalMaxPool`."""
     return jaxpool.global_max_pool(X, axes=_axes("global_max_pool", X), keepdims=True)
 
 
+@_drop_in
 def global_average_pool(X: jax.Array) -> jax.Array:
     """`GlobalAveragePool`."""
     return jaxpool.global_avg_pool(X, axes=_axes("global_average_pool", X), keepdims=True)
 
 
+@_drop_in
 def global_lp_pool(X: jax.Array, *, p: int = 2) -> jax.Array:
     """`GlobalLpPool`."""
     axes = _axes("global_lp_pool", X)
-    return jaxpool.lp_pool(X, X.shape[2:], axes=axes, p=p)
+    return jaxpool.lp_pool(X, None, axes=axes, p=p)
 
 
+@drop_in(
+    values="X",
+    indices="I",
+    size="output_shape",
+    window="kernel_shape",
+    stride="strides",
+    padding="pads",
+)
 def max_unpool(
     X: jax.Array,
     I: jax.Array,  # noqa: E741
@@ -129,12 +163,83 @@ def max_unpool(
 ) -> jax.Array:
     """`MaxUnpool`. The indices count through the whole result. `output_shape` can't be traced."""
     geometry = _geometry("max_unpool", X, kernel_shape, "NOTSET", 0, None, pads, strides)
+    # The checks of a pool with these attributes, on a shape that any window fits.
+    jaxpool.output_shape((1, 1, *[2**62] * (X.ndim - 2)), **geometry)
     if output_shape is None:
         along = zip(
             X.shape[2:], geometry["window"], geometry["stride"], geometry["padding"], strict=True
         )
         output_shape = (*X.shape[:2], *((n - 1) * s + k - sum(pair) for n, k, s, pair in along))
-    return jaxpool.max_unpool(X, I, output_shape, axes=range(X.ndim))
+    if not jax.export.is_symbolic_dim(X.shape[0]):
+        return jaxpool.max_unpool(X, I, output_shape, axes=range(X.ndim))
+    # With a symbolic batch, each value stays in its own example, as MaxPool's indices have it.
+    before = jax.lax.broadcasted_iota(jnp.result_type(I), I.shape, 0) * math.prod(output_shape[1:])
+    return jaxpool.max_unpool(X, I - before, output_shape[1:], axes=range(1, X.ndim))
+
+
+@drop_in(
+    x="X",
+    boxes="rois",
+    size="(output_height, output_width)",
+    samples="sampling_ratio",
+    scale="spatial_scale",
+)
+def roi_align(
+    X: jax.Array,
+    rois: jax.Array,
+    batch_indices: jax.Array,
+    *,
+    coordinate_transformation_mode: str | bytes = "half_pixel",
+    mode: str | bytes = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> jax.Array:
+    """`RoiAlign`, for `rois` of `(x1, y1, x2, y2)`. Before opset 16, it was `"output_half_pixel"`.
+
+    `mode="max"` takes the greatest weighted corner of any point, as ONNX defines it. With a
+    `sampling_ratio` of 0 that mode has no reverse-mode derivative.
+    """
+    require_images("roi_align", "X", X)
+    for name, value, choices in (
+        ("mode", mode, ("avg", "max")),
+        (
+            "coordinate_transformation_mode",
+            coordinate_transformation_mode,
+            ("half_pixel", "output_half_pixel"),
+        ),
+    ):
+        if value not in choices:
+            raise ValueError(f"roi_align: {name} {value!r} is unknown.\nUse one of {choices}.")
+    if np.ndim(rois) != 2 or np.shape(rois)[1] != 4:
+        raise ValueError(
+            f"roi_align: rois has shape {np.shape(rois)}.\nPass (R, 4): x1, y1, x2, y2."
+        )
+    arguments = {
+        "boxes": rows_first(jnp.asarray(rois)),
+        "size": (output_height, output_width),
+        "batch_indices": batch_indices,
+        "scale": spatial_scale,
+        "samples": sampling_ratio or None,
+        "aligned": coordinate_transformation_mode == "half_pixel",
+    }
+    average = functools.partial(jaxpool.roi_align, axes=(2, 3), **arguments)
+    if mode == "avg":
+        return average(X)
+    return greatest_corner(jnp.asarray(X).astype(jax.eval_shape(average, X).dtype), **arguments)
+
+
+@drop_in(x="X", boxes="rois", size="pooled_shape", scale="spatial_scale")
+def max_roi_pool(
+    X: jax.Array, rois: jax.Array, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
+) -> jax.Array:
+    """`MaxRoiPool`, for `rois` of `(image, x1, y1, x2, y2)`."""
+    require_images("max_roi_pool", "X", X)
+    boxes, images = split_rois("max_roi_pool", "rois", rois)
+    return jaxpool.roi_max_pool(
+        X, boxes, pooled_shape, axes=(2, 3), batch_indices=images, scale=spatial_scale
+    )
 
 
 def _axes(function: str, x: jax.Array) -> tuple[int, ...]:
@@ -158,7 +263,7 @@ def _geometry(
     axes = _axes(function, x)
     rank = len(axes)
 
-    def ints(name: str, value: Any, count: int, default: int | None) -> tuple[Any, ...]:
+    def ints(name: str, value: _Ints, count: int, default: int | None) -> tuple[Any, ...]:
         entries = () if value is None else listed(value)
         if not entries and default is not None:
             return (default,) * count
@@ -169,7 +274,7 @@ def _geometry(
             )
         return entries
 
-    auto_pad = (auto_pad.decode() if isinstance(auto_pad, bytes) else auto_pad) or "NOTSET"
+    auto_pad = auto_pad or "NOTSET"
     if auto_pad not in _AUTO_PAD:
         raise ValueError(
             f"{function}: auto_pad {auto_pad!r} is unknown.\nUse one of {[*_AUTO_PAD]}."

@@ -18,7 +18,7 @@ import jax
 import numpy as np
 
 import jaxpool
-from jaxpool.compat._shared import Sizes, across_the_array, listed, repeated
+from jaxpool.compat._shared import Sizes, across_the_array, drop_in, listed, repeated
 
 __all__ = [
     "avg_pool",
@@ -33,7 +33,8 @@ __all__ = [
     "pool",
 ]
 
-_Padding: TypeAlias = str | Sequence[Sequence[int]]
+_Padding: TypeAlias = str | bytes | Sequence[Sequence[int]]
+_drop_in = drop_in(x="input", window="ksize", stride="strides")
 _FORMATS = {1: ("NWC", "NCW"), 2: ("NHWC", "NCHW"), 3: ("NDHWC", "NCDHW")}
 
 
@@ -42,6 +43,7 @@ class _MaxPoolWithArgmax(NamedTuple):
     argmax: jax.Array
 
 
+@_drop_in
 def max_pool(
     input: jax.Array,
     ksize: Sizes,
@@ -55,6 +57,7 @@ def max_pool(
     return jaxpool.max_pool(input, **geometry)
 
 
+@_drop_in
 def max_pool1d(
     input: jax.Array,
     ksize: Sizes,
@@ -68,6 +71,7 @@ def max_pool1d(
     return jaxpool.max_pool(input, **geometry)
 
 
+@_drop_in
 def max_pool2d(
     input: jax.Array,
     ksize: Sizes,
@@ -81,11 +85,12 @@ def max_pool2d(
     return jaxpool.max_pool(input, **geometry)
 
 
+@_drop_in
 def max_pool3d(
     input: jax.Array,
     ksize: Sizes,
     strides: Sizes | None,
-    padding: str,
+    padding: str | bytes,
     data_format: str | None = "NDHWC",
     name: str | None = None,
 ) -> jax.Array:
@@ -94,11 +99,12 @@ def max_pool3d(
     return jaxpool.max_pool(input, **geometry)
 
 
+@_drop_in
 def avg_pool(
     input: jax.Array,
     ksize: Sizes,
     strides: Sizes | None,
-    padding: str,
+    padding: str | bytes,
     data_format: str | None = None,
     name: str | None = None,
 ) -> jax.Array:
@@ -107,11 +113,12 @@ def avg_pool(
     return jaxpool.avg_pool(input, **geometry)
 
 
+@_drop_in
 def avg_pool1d(
     input: jax.Array,
     ksize: Sizes,
     strides: Sizes | None,
-    padding: str,
+    padding: str | bytes,
     data_format: str | None = "NWC",
     name: str | None = None,
 ) -> jax.Array:
@@ -120,11 +127,12 @@ def avg_pool1d(
     return jaxpool.avg_pool(input, **geometry)
 
 
+@_drop_in
 def avg_pool2d(
     input: jax.Array,
     ksize: Sizes,
     strides: Sizes | None,
-    padding: str,
+    padding: str | bytes,
     data_format: str | None = "NHWC",
     name: str | None = None,
 ) -> jax.Array:
@@ -133,11 +141,12 @@ def avg_pool2d(
     return jaxpool.avg_pool(input, **geometry)
 
 
+@_drop_in
 def avg_pool3d(
     input: jax.Array,
     ksize: Sizes,
     strides: Sizes | None,
-    padding: str,
+    padding: str | bytes,
     data_format: str | None = "NDHWC",
     name: str | None = None,
 ) -> jax.Array:
@@ -146,12 +155,13 @@ def avg_pool3d(
     return jaxpool.avg_pool(input, **geometry)
 
 
+@drop_in(x="input", window="window_shape", stride="strides", dilation="dilations")
 def pool(
     input: jax.Array,
     window_shape: Sequence[int],
     pooling_type: str,
     strides: Sequence[int] | None = None,
-    padding: str = "VALID",
+    padding: str | bytes = "VALID",
     data_format: str | None = None,
     dilations: Sequence[int] | None = None,
     name: str | None = None,
@@ -170,11 +180,12 @@ def pool(
     return pools[pooling_type](input, **geometry, dilation=dilation)
 
 
+@_drop_in
 def max_pool_with_argmax(
     input: jax.Array,
     ksize: Sizes,
     strides: Sizes | None,
-    padding: str,
+    padding: str | bytes,
     data_format: str = "NHWC",
     output_dtype: Any = None,
     include_batch_in_index: bool = False,
@@ -188,6 +199,7 @@ def max_pool_with_argmax(
     function = "max_pool_with_argmax"
     if data_format != "NHWC":
         raise ValueError(f"{function}: data_format {data_format!r} is not supported.\nUse 'NHWC'.")
+    output_dtype = getattr(output_dtype, "as_numpy_dtype", output_dtype)  # such as tf.int64
     if output_dtype not in (None, "int32", "int64", np.int32, np.int64):
         raise TypeError(
             f"{function}: output_dtype is {output_dtype!r}.\nUse jnp.int32 or jnp.int64."
@@ -207,8 +219,8 @@ def _geometry(
     function: str,
     x: jax.Array,
     rank: int | None,
-    ksize: Any,
-    strides: Any,
+    ksize: Sizes,
+    strides: Sizes | None,
     padding: Any,
     data_format: str | None,
 ) -> dict[str, Any]:
@@ -229,14 +241,15 @@ def _geometry(
     channel = 1 if data_format and data_format.startswith("NC") else found + 1
     axes = [axis for axis in range(1, found + 2) if axis != channel]
 
-    def in_full(name: str, value: Any) -> list[int]:
+    def in_full(name: str, value: Sizes | None) -> list[int]:
         entries = listed(1 if value is None else value)
         if len(entries) == found + 2:
             return list(entries)
         spatial = dict(zip(axes, repeated(function, name, entries, found), strict=True))
         return [spatial.get(axis, 1) for axis in range(found + 2)]
 
-    window, steps = in_full("ksize", ksize), in_full("strides", strides)
+    window = in_full("window_shape" if function == "pool" else "ksize", ksize)
+    steps = in_full("strides", strides)
     if (window[0], steps[0], window[channel], steps[channel]) != (1, 1, 1, 1):
         depthwise = (
             function in ("max_pool", "max_pool1d", "max_pool2d")

@@ -10,39 +10,49 @@ Examples:
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
 
 import jax
 
-from jaxpool.compat._shared import Sizes
+from jaxpool._types import Pooled
+from jaxpool.compat._shared import OutputSize, Sizes, drop_in
 from jaxpool.compat._torch_call import Call as _Call
+from jaxpool.compat._torch_call import is_one as _is_one
 
 __all__ = [
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
     "adaptive_avg_pool3d",
     "adaptive_max_pool1d",
+    "adaptive_max_pool1d_with_indices",
     "adaptive_max_pool2d",
+    "adaptive_max_pool2d_with_indices",
     "adaptive_max_pool3d",
+    "adaptive_max_pool3d_with_indices",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
     "fractional_max_pool2d",
+    "fractional_max_pool2d_with_indices",
     "fractional_max_pool3d",
+    "fractional_max_pool3d_with_indices",
     "lp_pool1d",
     "lp_pool2d",
     "lp_pool3d",
     "max_pool1d",
+    "max_pool1d_with_indices",
     "max_pool2d",
+    "max_pool2d_with_indices",
     "max_pool3d",
+    "max_pool3d_with_indices",
     "max_unpool1d",
     "max_unpool2d",
     "max_unpool3d",
 ]
 
-_OutputSize: TypeAlias = int | Sequence[int | None] | None
+_drop_in = drop_in(x="input", values="input", window="kernel_size", size="output_size")
 
 
+@_drop_in
 def max_pool1d(
     input: jax.Array,
     kernel_size: Sizes,
@@ -51,13 +61,14 @@ def max_pool1d(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Any:
+) -> Pooled:
     """As `torch.nn.functional.max_pool1d`."""
     return _Call("max_pool1d", input, 1).max(
         kernel_size, stride, padding, dilation, ceil_mode, return_indices
     )
 
 
+@_drop_in
 def max_pool2d(
     input: jax.Array,
     kernel_size: Sizes,
@@ -66,13 +77,14 @@ def max_pool2d(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Any:
+) -> Pooled:
     """As `torch.nn.functional.max_pool2d`."""
     return _Call("max_pool2d", input, 2).max(
         kernel_size, stride, padding, dilation, ceil_mode, return_indices
     )
 
 
+@_drop_in
 def max_pool3d(
     input: jax.Array,
     kernel_size: Sizes,
@@ -81,13 +93,14 @@ def max_pool3d(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Any:
+) -> Pooled:
     """As `torch.nn.functional.max_pool3d`."""
     return _Call("max_pool3d", input, 3).max(
         kernel_size, stride, padding, dilation, ceil_mode, return_indices
     )
 
 
+@_drop_in
 def avg_pool1d(
     input: jax.Array,
     kernel_size: Sizes,
@@ -102,6 +115,7 @@ def avg_pool1d(
     )
 
 
+@_drop_in
 def avg_pool2d(
     input: jax.Array,
     kernel_size: Sizes,
@@ -117,6 +131,7 @@ def avg_pool2d(
     )
 
 
+@_drop_in
 def avg_pool3d(
     input: jax.Array,
     kernel_size: Sizes,
@@ -132,6 +147,7 @@ def avg_pool3d(
     )
 
 
+@_drop_in
 def lp_pool1d(
     input: jax.Array,
     norm_type: float,
@@ -143,6 +159,7 @@ def lp_pool1d(
     return _Call("lp_pool1d", input, 1).lp(norm_type, kernel_size, stride, ceil_mode)
 
 
+@_drop_in
 def lp_pool2d(
     input: jax.Array,
     norm_type: float,
@@ -154,6 +171,7 @@ def lp_pool2d(
     return _Call("lp_pool2d", input, 2).lp(norm_type, kernel_size, stride, ceil_mode)
 
 
+@_drop_in
 def lp_pool3d(
     input: jax.Array,
     norm_type: float,
@@ -165,42 +183,53 @@ def lp_pool3d(
     return _Call("lp_pool3d", input, 3).lp(norm_type, kernel_size, stride, ceil_mode)
 
 
-def adaptive_avg_pool1d(input: jax.Array, output_size: _OutputSize) -> jax.Array:
+@_drop_in
+def adaptive_avg_pool1d(input: jax.Array, output_size: OutputSize) -> jax.Array:
     """As `torch.nn.functional.adaptive_avg_pool1d`."""
     return _Call("adaptive_avg_pool1d", input, 1).adaptive_avg(output_size)
 
 
-def adaptive_avg_pool2d(input: jax.Array, output_size: _OutputSize) -> jax.Array:
+@_drop_in
+def adaptive_avg_pool2d(input: jax.Array, output_size: OutputSize) -> jax.Array:
     """As `torch.nn.functional.adaptive_avg_pool2d`."""
-    return _Call("adaptive_avg_pool2d", input, 2).adaptive_avg(output_size)
+    return _Call("adaptive_avg_pool2d", input, 2, any_batch=_is_one(output_size)).adaptive_avg(
+        output_size
+    )
 
 
-def adaptive_avg_pool3d(input: jax.Array, output_size: _OutputSize) -> jax.Array:
+@_drop_in
+def adaptive_avg_pool3d(input: jax.Array, output_size: OutputSize) -> jax.Array:
     """As `torch.nn.functional.adaptive_avg_pool3d`."""
-    return _Call("adaptive_avg_pool3d", input, 3).adaptive_avg(output_size)
+    return _Call("adaptive_avg_pool3d", input, 3, any_batch=_is_one(output_size)).adaptive_avg(
+        output_size
+    )
 
 
+@_drop_in
 def adaptive_max_pool1d(
-    input: jax.Array, output_size: _OutputSize, return_indices: bool = False
-) -> Any:
+    input: jax.Array, output_size: OutputSize, return_indices: bool = False
+) -> Pooled:
     """As `torch.nn.functional.adaptive_max_pool1d`."""
     return _Call("adaptive_max_pool1d", input, 1).adaptive_max(output_size, return_indices)
 
 
+@_drop_in
 def adaptive_max_pool2d(
-    input: jax.Array, output_size: _OutputSize, return_indices: bool = False
-) -> Any:
+    input: jax.Array, output_size: OutputSize, return_indices: bool = False
+) -> Pooled:
     """As `torch.nn.functional.adaptive_max_pool2d`."""
     return _Call("adaptive_max_pool2d", input, 2).adaptive_max(output_size, return_indices)
 
 
+@_drop_in
 def adaptive_max_pool3d(
-    input: jax.Array, output_size: _OutputSize, return_indices: bool = False
-) -> Any:
+    input: jax.Array, output_size: OutputSize, return_indices: bool = False
+) -> Pooled:
     """As `torch.nn.functional.adaptive_max_pool3d`."""
     return _Call("adaptive_max_pool3d", input, 3).adaptive_max(output_size, return_indices)
 
 
+@_drop_in
 def max_unpool1d(
     input: jax.Array,
     indices: jax.Array,
@@ -215,6 +244,7 @@ def max_unpool1d(
     )
 
 
+@_drop_in
 def max_unpool2d(
     input: jax.Array,
     indices: jax.Array,
@@ -229,6 +259,7 @@ def max_unpool2d(
     )
 
 
+@_drop_in
 def max_unpool3d(
     input: jax.Array,
     indices: jax.Array,
@@ -243,6 +274,7 @@ def max_unpool3d(
     )
 
 
+@_drop_in
 def fractional_max_pool2d(
     input: jax.Array,
     kernel_size: Sizes,
@@ -252,13 +284,14 @@ def fractional_max_pool2d(
     _random_samples: jax.Array | None = None,
     *,
     key: jax.Array | None = None,
-) -> Any:
+) -> Pooled:
     """As `torch.nn.functional.fractional_max_pool2d`, given `key` or `_random_samples`."""
     return _Call("fractional_max_pool2d", input, 2).fractional(
         kernel_size, output_size, output_ratio, return_indices, _random_samples, key
     )
 
 
+@_drop_in
 def fractional_max_pool3d(
     input: jax.Array,
     kernel_size: Sizes,
@@ -268,8 +301,114 @@ def fractional_max_pool3d(
     _random_samples: jax.Array | None = None,
     *,
     key: jax.Array | None = None,
-) -> Any:
+) -> Pooled:
     """As `torch.nn.functional.fractional_max_pool3d`, given `key` or `_random_samples`."""
     return _Call("fractional_max_pool3d", input, 3).fractional(
         kernel_size, output_size, output_ratio, return_indices, _random_samples, key
+    )
+
+
+@_drop_in
+def max_pool1d_with_indices(
+    input: jax.Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> tuple[jax.Array, jax.Array]:
+    """As `torch.nn.functional.max_pool1d_with_indices`. It always gives indices."""
+    return _Call("max_pool1d_with_indices", input, 1).max(
+        kernel_size, stride, padding, dilation, ceil_mode, True
+    )
+
+
+@_drop_in
+def max_pool2d_with_indices(
+    input: jax.Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> tuple[jax.Array, jax.Array]:
+    """As `torch.nn.functional.max_pool2d_with_indices`. It always gives indices."""
+    return _Call("max_pool2d_with_indices", input, 2).max(
+        kernel_size, stride, padding, dilation, ceil_mode, True
+    )
+
+
+@_drop_in
+def max_pool3d_with_indices(
+    input: jax.Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> tuple[jax.Array, jax.Array]:
+    """As `torch.nn.functional.max_pool3d_with_indices`. It always gives indices."""
+    return _Call("max_pool3d_with_indices", input, 3).max(
+        kernel_size, stride, padding, dilation, ceil_mode, True
+    )
+
+
+@_drop_in
+def adaptive_max_pool1d_with_indices(
+    input: jax.Array, output_size: OutputSize, return_indices: bool = False
+) -> tuple[jax.Array, jax.Array]:
+    """As `torch.nn.functional.adaptive_max_pool1d_with_indices`. It always gives indices."""
+    return _Call("adaptive_max_pool1d_with_indices", input, 1).adaptive_max(output_size, True)
+
+
+@_drop_in
+def adaptive_max_pool2d_with_indices(
+    input: jax.Array, output_size: OutputSize, return_indices: bool = False
+) -> tuple[jax.Array, jax.Array]:
+    """As `torch.nn.functional.adaptive_max_pool2d_with_indices`. It always gives indices."""
+    return _Call("adaptive_max_pool2d_with_indices", input, 2).adaptive_max(output_size, True)
+
+
+@_drop_in
+def adaptive_max_pool3d_with_indices(
+    input: jax.Array, output_size: OutputSize, return_indices: bool = False
+) -> tuple[jax.Array, jax.Array]:
+    """As `torch.nn.functional.adaptive_max_pool3d_with_indices`. It always gives indices."""
+    return _Call("adaptive_max_pool3d_with_indices", input, 3).adaptive_max(output_size, True)
+
+
+@_drop_in
+def fractional_max_pool2d_with_indices(
+    input: jax.Array,
+    kernel_size: Sizes,
+    output_size: Sizes | None = None,
+    output_ratio: float | Sequence[float] | None = None,
+    return_indices: bool = False,
+    _random_samples: jax.Array | None = None,
+    *,
+    key: jax.Array | None = None,
+) -> tuple[jax.Array, jax.Array]:
+    """As `torch.nn.functional.fractional_max_pool2d_with_indices`. It always gives indices."""
+    return _Call("fractional_max_pool2d_with_indices", input, 2).fractional(
+        kernel_size, output_size, output_ratio, True, _random_samples, key
+    )
+
+
+@_drop_in
+def fractional_max_pool3d_with_indices(
+    input: jax.Array,
+    kernel_size: Sizes,
+    output_size: Sizes | None = None,
+    output_ratio: float | Sequence[float] | None = None,
+    return_indices: bool = False,
+    _random_samples: jax.Array | None = None,
+    *,
+    key: jax.Array | None = None,
+) -> tuple[jax.Array, jax.Array]:
+    """As `torch.nn.functional.fractional_max_pool3d_with_indices`. It always gives indices."""
+    return _Call("fractional_max_pool3d_with_indices", input, 3).fractional(
+        kernel_size, output_size, output_ratio, True, _random_samples, key
     )

@@ -10,11 +10,12 @@ import pytest
 from flax import nnx
 from flax.linen import pooling
 
+import jaxpool as jp
 from jaxpool.compat import flax as compat
 from tests.helpers import assert_close, ints, pick, randomly, tied, train
 
 
-@pytest.mark.parametrize("name", compat.__all__)
+@pytest.mark.parametrize("name", ["avg_pool", "max_pool", "min_pool"])
 @randomly
 def test_values_and_gradients(name, rng):
     rank = pick(rng, 1, 2, 3)
@@ -61,3 +62,37 @@ def test_an_nnx_model_keeps_its_gradients():
 
 def test_the_bfloat16_average_is_right():
     assert compat.avg_pool(jnp.ones((1, 32, 32, 1), jnp.bfloat16), (32, 32)).item() == 1
+
+
+@pytest.mark.parametrize(
+    ("init", "combine"),
+    [
+        (-jnp.inf, jax.lax.max),
+        (0.0, jax.lax.max),
+        (0.0, jax.lax.add),
+        (1.0, jax.lax.mul),
+        (-jnp.inf, jnp.logaddexp),
+    ],
+)
+def test_pool(init, combine):
+    arguments = (
+        tied(np.random.default_rng(0), (2, 7, 8, 3)),
+        init,
+        combine,
+        (3, 2),
+        (2, 1),
+        "SAME",
+    )
+    assert_close(compat.pool(*arguments), pooling.pool(*arguments))
+
+
+def test_a_parameter_of_an_nnx_model():
+    class Pool(nnx.Module):
+        def __init__(self):
+            self.p, self.empty = nnx.Param(jnp.array(3.0)), nnx.Param(jnp.array(0.5))
+
+    def total(p, empty):
+        return jp.lp_pool(jnp.arange(4.0), 2, padding=2, axes=0, p=p, empty=empty).sum()
+
+    found = nnx.grad(lambda pool: total(pool.p, pool.empty))(Pool())
+    jax.tree.map(assert_close, jax.tree.leaves(found), list(jax.grad(total, (1, 0))(3.0, 0.5)))

@@ -11,9 +11,10 @@ from onnx import TensorProto, helper
 from onnx.backend.test.case import node as node_tests
 
 from jaxpool.compat import onnx as compat
-from tests.helpers import assert_close, ints, pick, randomly, tied, train
+from tests.helpers import BOXES, assert_close, ints, pick, randomly, tied, train
 
-for name in compat.__all__:  # importing an operator's module builds its cases
+# Importing an operator's module builds its cases. MaxRoiPool has none.
+for name in sorted(set(compat.__all__) - {"max_roi_pool"}):
     importlib.import_module(f"{node_tests.__name__}.{name.replace('_', '')}")
 NODE_TESTS = {case.name: case for case in node_tests._NodeTestCases}
 # Its divisor counts ceil mode's overhang, where ONNX Runtime's and PyTorch's don't.
@@ -47,7 +48,7 @@ def runtime(node, *inputs, opset=22):
 
 def test_all_the_node_tests_are_found():
     assert DISPUTED in NODE_TESTS
-    assert len(NODE_TESTS) >= 63
+    assert len(NODE_TESTS) >= 66
 
 
 @pytest.mark.parametrize("name", NODE_TESTS)
@@ -132,3 +133,26 @@ def test_max_unpool(rng):
     x = tied(rng, (2, 2, *ints(rng, 2, 4, rank)))
     indices = rng.integers(x.size, size=x.shape)
     assert_close(*run(node, x, indices), *runtime(node, x, indices, opset=21)(x, indices))
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+@pytest.mark.parametrize("coordinates", ["half_pixel", "output_half_pixel"])
+@pytest.mark.parametrize("ratio", [0, 2])
+def test_roi_align(mode, coordinates, ratio):
+    sizes = {"output_height": 2, "output_width": 3, "sampling_ratio": ratio, "spatial_scale": 0.5}
+    node = helper.make_node(
+        "RoiAlign",
+        ["x", "r", "b"],
+        ["y"],
+        mode=mode,
+        coordinate_transformation_mode=coordinates,
+        **sizes,
+    )
+    inputs = tied(np.random.default_rng(0), (2, 3, 5, 6)), 3 * BOXES, np.array([1, 0, 1])
+    assert_close(*run(node, *inputs), *runtime(node, *inputs, opset=21)(*inputs), 1e-4)
+
+
+def test_max_roi_pool():
+    node = helper.make_node("MaxRoiPool", ["x", "r"], ["y"], pooled_shape=[2, 3], spatial_scale=0.5)
+    inputs = tied(np.random.default_rng(0), (2, 3, 5, 6)), np.insert(3 * BOXES, 0, [1, 0, 1], 1)
+    assert_close(*run(node, *inputs), *runtime(node, *inputs, opset=21)(*inputs), 0)

@@ -18,6 +18,10 @@ def random_input(rng, ranks=(1, 2, 3)):
     return rank, tied(rng, (*ints(rng, 1, 3, pick(rng, 1, 2, 2)), *ints(rng, 3, 30 // rank, rank)))
 
 
+def at_least(rng, x, rank, length):
+    return tied(rng, (*x.shape[:-rank], *(max(n, length) for n in x.shape[-rank:])))
+
+
 def sizes(rng, low, high, rank):
     """An argument in any of its spellings."""
     each = ints(rng, low, high, rank)
@@ -69,22 +73,20 @@ def test_avg_pool(rng):
     options |= pick(rng, {}, {"count_include_pad": False})
     options |= pick(rng, {}, {}, {"divisor_override": -3}) if rank > 1 else {}
     geometry = random_geometry(rng, rank)
-    if rank < 3 or np.all(np.less_equal(geometry["kernel_size"], x.shape[-3:])):
-        compare(rng, f"avg_pool{rank}d", x, **geometry, **options)
+    if rank == 3:  # where PyTorch refuses a kernel that fits only with its padding
+        x = at_least(rng, x, rank, 4)
+    compare(rng, f"avg_pool{rank}d", x, **geometry, **options)
 
 
 @randomly
 def test_lp_pool(rng):
     rank, x = random_input(rng)
-    p = pick(rng, 1, 2, 3, 1.5, -2)
+    x, p = at_least(rng, x, rank, 4), pick(rng, 1, 2, 3, 1.5, -2)
     x = np.abs(x) + 1 if p in (1.5, -2) else np.where(x == 0, 0.37, x)
     geometry = random_geometry(rng, rank)
-    if np.all(np.less_equal(geometry["kernel_size"], x.shape[-rank:])):
-        geometry["kernel_size"] = np.broadcast_to(geometry["kernel_size"], rank).tolist()
-        geometry["kernel_size"] = (
-            geometry["kernel_size"][0] if rank == 1 else geometry["kernel_size"]
-        )
-        compare(rng, f"lp_pool{rank}d", x + rng.random(x.shape, np.float32) / 9, p, **geometry)
+    window = np.broadcast_to(geometry["kernel_size"], rank).tolist()
+    geometry["kernel_size"] = window[0] if rank == 1 else window
+    compare(rng, f"lp_pool{rank}d", x + rng.random(x.shape, np.float32) / 9, p, **geometry)
 
 
 @randomly
@@ -116,12 +118,13 @@ def test_max_unpool_sizes(size):
 @randomly
 def test_fractional(rng):
     rank, x = random_input(rng, (2, 3))
+    if rank == 3:  # where PyTorch refuses windows that only just fit
+        x = at_least(rng, x, rank, 4)
     samples = rng.random((*(1, *x.shape[:-rank])[-2:], rank), np.float32)
     window = sizes(rng, 1, 2, rank)
     target = pick(rng, {"output_size": ints(rng, 1, 2, rank)}, {"output_ratio": (0.6,) * rank})
-    if rank == 2 or min(x.shape[-3:]) > 3:
-        options = {"_random_samples": samples, "return_indices": pick(rng, False, True)}
-        compare(rng, f"fractional_max_pool{rank}d", x, window, **target, **options)
+    options = {"_random_samples": samples, "return_indices": pick(rng, False, True)}
+    compare(rng, f"fractional_max_pool{rank}d", x, window, **target, **options)
 
 
 @pytest.mark.parametrize(
@@ -135,13 +138,42 @@ def test_fractional(rng):
         ("max_pool2d", ((2, 2, 2),)),
         ("avg_pool2d", (2, 2, 0, False, True, 0)),
         ("max_pool1d", (99,)),
+        ("max_pool1d_with_indices", (3, 2)),
+        ("adaptive_max_pool2d_with_indices", (3,)),
+        ("max_pool3d_with_indices", (2,)),
         ("lp_pool2d", (float("inf"), 2)),
         ("lp_pool2d", (float("-inf"), 2)),
     ],
 )
 def test_positional_arguments(name, args):
     rng = np.random.default_rng(0)
-    compare(rng, name, tied(rng, (2, 2, *[7] * int(name[-2]))), *args)
+    compare(rng, name, tied(rng, (2, 2, *[7] * int(name.removesuffix("_with_indices")[-2]))), *args)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "size"),
+    [
+        ("adaptive_avg_pool2d", (4, 5), 1),
+        ("adaptive_avg_pool2d", (4, 5), 2),
+        ("adaptive_avg_pool2d", (2, 1, 2, 4, 5), (1, 1)),
+        ("adaptive_avg_pool3d", (3, 4, 5), 1),
+        ("adaptive_max_pool2d", (4, 5), 1),
+    ],
+)
+def test_adaptive_ranks(name, shape, size):
+    rng = np.random.default_rng(0)
+    compare(rng, name, tied(rng, shape), size)
+
+
+@pytest.mark.parametrize("name", ["adaptive_avg_pool2d", "adaptive_max_pool2d"])
+@pytest.mark.parametrize("size", [0, (0, 2)])
+def test_an_output_size_of_zero(name, size):
+    x = np.ones((2, 4, 4), np.float32)
+    assert getattr(compat, name)(x, size).shape == getattr(F, name)(torch.tensor(x), size).shape
+
+
+def test_no_pool_is_left_out():
+    assert compat.__all__ == [name for name in dir(F) if "pool" in name and name[0] != "_"]
 
 
 @pytest.mark.parametrize("name", compat.__all__)

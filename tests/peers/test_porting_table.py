@@ -5,24 +5,31 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import cv2
 import equinox
 import jax.numpy as jnp
 import keras
 import numpy as np
+import pandas
 import pytest
 import torch
+import xarray
 from flax import linen
 from onnx import helper
+from scipy import ndimage
+from skimage.measure import block_reduce
 
 import jaxpool as jp
 from jaxpool import compat
 from tests.helpers import assert_close, tied
 from tests.peers.test_compat_onnx import runtime
+from tests.test_compat import TORCHVISION, recorded
 from tests.test_recorded import CASES, check_case
 
 PAGE = (Path(__file__).parents[2] / "docs/porting.md").read_text("utf-8")
-ROWS = re.findall(r"(?m)^\| ([\w.]+) \| (.*) \| `(jp\..*)` \|$", PAGE)
+ROWS = re.findall(r"(?m)^\| ([\w.-]+) \| (.*) \| `(jp\..*)` \|$", PAGE)
 RECORDED = {"TensorFlow.js": "pool3d", "athena": "athena-maxpool3d"}
+VISION = ("timm", "torchvision")
 
 
 def in_onnx_runtime(operator, x, **attributes):
@@ -36,22 +43,36 @@ NAMES = {
     "nn": linen,
     "eqx": equinox,
     "keras": keras,
+    "cv2": cv2,
+    "ndimage": ndimage,
+    "pd": pandas,
+    "xr": xarray,
+    "block_reduce": block_reduce,
+    "jnp": jnp,
+    "np": np,
     "tf": SimpleNamespace(nn=compat.tf),  # which is held to TensorFlow's recorded results
     **{operator: partial(in_onnx_runtime, operator) for operator in ("MaxPool", "AveragePool")},
 }
 
 
 def test_every_library_has_a_row():
-    assert len({library for library, _, _ in ROWS}) == 8
+    assert len({library for library, _, _ in ROWS}) == 15
 
 
-@pytest.mark.parametrize(("library", "theirs", "ours"), [r for r in ROWS if r[0] not in RECORDED])
+@pytest.mark.parametrize(
+    ("library", "theirs", "ours"), [r for r in ROWS if r[0] not in (*RECORDED, *VISION)]
+)
 @pytest.mark.parametrize(
     "sizes", [{"k": 3, "s": 2, "p": 1, "d": 1}, {"k": 4, "s": 3, "p": 2, "d": 2}]
 )
 def test_a_call_that_runs_here(library, theirs, ours, sizes):
     x = tied(np.random.default_rng(0), (2, 10, 11, 12))
-    converted = torch.tensor(x) if library == "PyTorch" else jnp.asarray(x)
+    convert = {"PyTorch": torch.tensor, "SciPy": np.asarray, "scikit-image": np.asarray}
+    converted, series = convert.get(library, jnp.asarray)(x), x.ravel()[:50].copy()
+    if library != "SciPy":
+        series[[7, 20, 21, 22, 23, 24]] = np.nan
+    footprint = np.tri(sizes["k"], dtype=bool) | np.eye(sizes["k"], dtype=bool)[::-1]
+    sizes = sizes | {"image": x[0, ..., :3].copy(), "v": series, "f": footprint, "o": -1}
     expected = eval(theirs.strip("`"), NAMES | sizes | {"x": converted})
     assert_close(eval(ours, NAMES | sizes | {"x": x}), expected)
 
@@ -68,3 +89,10 @@ def test_a_recorded_call(library, ours):
             "d": case["dilation"],
         }
         check_case(lambda x, sizes=sizes: eval(ours, NAMES | sizes | {"x": x}), case)
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [r[1:] for r in ROWS if r[0] in VISION])
+def test_a_call_recorded_from_a_vision_library(theirs, ours):
+    for case in TORCHVISION["calls"][theirs.strip("`")]:
+        names = {name: recorded(TORCHVISION[name]) for name in ("x", "rois")} | case["sizes"]
+        assert_close(eval(ours, NAMES | names), recorded(case["y"]), 1e-4)

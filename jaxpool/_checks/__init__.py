@@ -1,0 +1,1 @@
+"""Turns arguments into plain values, or refuses them. It computes nothing."""

@@ -1,0 +1,1 @@
+"""Runs a reducer over windows: borders, masks, derivatives and the jit boundary."""

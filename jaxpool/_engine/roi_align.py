@@ -1,0 +1,310 @@
+"""RoIAlign: each bin is the mean of interpolated points. It is linear in x."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.core import max_dim
+from jax.custom_derivatives import SymbolicZero
+
+from jaxpool._dtypes import mean_dtype, widened
+from jaxpool._engine.boxes import (
+    Frame,
+    coordinate_dtype,
+    digits,
+    images_of,
+    over_rest,
+    scaled,
+    scan_boxes,
+    take_rows,
+)
+from jaxpool._engine.division import divide, per_part
+from jaxpool._engine.integers import in_range
+from jaxpool._engine.passes import fence
+from jaxpool._engine.staging import staged_linear, varying_together
+from jaxpool._geometry import Shape
+from jaxpool._kernels.arrays import select
+from jaxpool._planning.targets import Target
+from jaxpool._types import Number, PyTree
+
+MOST_UNROLLED = 16  # points in a bin
+
+
+class _Boxes(NamedTuple):
+    corners: jax.Array  # in cells
+    valid: jax.Array
+    images: jax.Array
+    levels: jax.Array
+
+
+@dataclass(frozen=True)
+class _Sampling:
+    frame: Frame
+    samples: Shape | None
+    aligned: bool
+    lengths: tuple[Shape, ...]  # of each level's pooled axes
+    target: Target | None
+
+
+class _Line(NamedTuple):
+    """The points of each bin along one axis: point `k < count` is at `start + (k + 0.5) * step`."""
+
+    length: jax.Array
+    start: jax.Array
+    step: jax.Array
+    count: Any
+    first: Any  # no earlier point is near the array
+    needed: Any  # the most points, from there on, that any bin has near it
+
+
+def roi_align(
+    frame: Frame,
+    samples: Shape | None,
+    aligned: bool,
+    target: Target | None,
+    xs: list[jax.Array],
+    boxes: jax.Array,
+    batch_indices: jax.Array | None,
+    levels: jax.Array | None,
+    scales: list[PyTree],
+) -> jax.Array:
+    count, dtype, real = boxes.shape[0], mean_dtype(xs[0].dtype), coordinate_dtype(boxes)
+    rows = [frame.rows(x) for x in xs]
+    if count == 0 or all(level.size == 0 for level in rows):
+        return frame.restored(jnp.zeros((count, *frame.sizes, *rows[0].shape[1:]), dtype))
+    # A level with no cell gets one row, which no box reads.
+    rows = [jnp.zeros_like(r, shape=(1, *r.shape[1:])) if r.size == 0 else r for r in rows]
+
+    levels = (
+        jnp.zeros(count, np.int32)
+        if levels is None
+        else in_range(levels, len(xs), np.dtype(np.int32))
+    )
+    table = jnp.stack([jnp.stack([jnp.asarray(s).astype(real) for s in scale]) for scale in scales])
+    corners, finite = scaled(boxes.astype(real), take_rows(table, levels))
+    images, found = images_of(batch_indices, xs[0], frame, count)
+    lengths = tuple(tuple(x.shape[axis] for axis in frame.axes) for x in xs)
+    usable = take_rows(jnp.array([0 not in level for level in lengths] + [False]), levels)
+    operands = varying_together((rows, _Boxes(corners, finite & found & usable, images, levels)))
+    return frame.restored(_align(_Sampling(frame, samples, aligned, lengths, target), *operands))
+
+
+def _linear(sampling: _Sampling, rows: list[jax.Array], boxes: _Boxes) -> jax.Array:
+    shape = (boxes.valid.shape[0], *sampling.frame.sizes, *rows[0].shape[1:])
+    y = jax.ShapeDtypeStruct(shape, mean_dtype(rows[0].dtype))
+    back = partial(_scatter, sampling, [level.shape for level in rows])
+    return staged_linear(
+        "roi_align", partial(_gather, sampling), back, sampling.target, y, boxes, rows
+    )
+
+
+_align = jax.custom_jvp(_linear, nondiff_argnums=(0,))
+
+
+@partial(_align.defjvp, symbolic_zeros=True)
+def _align_jvp(
+    sampling: _Sampling, primals: tuple[list[jax.Array], _Boxes], tangents: PyTree
+) -> tuple[jax.Array, jax.Array]:
+    (rows, boxes), (moved_rows, moved_boxes) = primals, tangents
+    y, terms = _align(sampling, rows, boxes), []
+    if not all(isinstance(tangent, SymbolicZero) for tangent in moved_rows):
+        pairs = zip(rows, moved_rows, strict=True)
+        moved = [jnp.zeros_like(x) if isinstance(t, SymbolicZero) else t for x, t in pairs]
+        terms.append(_linear(sampling, moved, boxes))
+    if not isinstance(moved_boxes.corners, SymbolicZero):
+        push, pull = partial(_push_corners, sampling), partial(_pull_corners, sampling)
+        terms.append(
+            staged_linear(
+                "roi_align_jvp", push, pull, sampling.target, y, primals, moved_boxes.corners
+            )
+        )
+    return y, functools.reduce(lax.add, terms) if terms else jnp.zeros_like(y)
+
+
+def _push_corners(
+    sampling: _Sampling, target: Target, primals: tuple[list[jax.Array], _Boxes], tangent: jax.Array
+) -> jax.Array:
+    rows, boxes = primals
+
+    def value(corners: jax.Array) -> jax.Array:
+        return _gather(sampling, target, boxes._replace(corners=corners), rows)
+
+    return jax.jvp(value, (boxes.corners,), (tangent,))[1]
+
+
+def _pull_corners(
+    sampling: _Sampling,
+    target: Target,
+    primals: tuple[list[jax.Array], _Boxes],
+    cotangent: jax.Array,
+) -> jax.Array:
+    """A bin depends on one box, so one forward pass gives every box's slope in one coordinate."""
+    corners, wide = primals[1].corners, widened(cotangent.dtype)
+
+    def slopes(unit: jax.Array) -> jax.Array:
+        moved = _push_corners(sampling, target, primals, jnp.zeros_like(corners) + unit[None])
+        products = (moved.astype(wide) * cotangent.astype(wide)).real.astype(corners.dtype)
+        return select(primals[1].valid, products.sum(tuple(range(1, moved.ndim))), 0)
+
+    return lax.map(slopes, jnp.eye(corners.shape[1], dtype=corners.dtype)).T
+
+
+def _lines(sampling: _Sampling, target: Target, boxes: _Boxes) -> list[_Line]:
+    rank, dtype, lines = len(sampling.frame.axes), boxes.corners.dtype, []
+    for number, size in enumerate(sampling.frame.sizes):
+        each = [level[number] for level in sampling.lengths]
+        length = take_rows(jnp.stack([jnp.asarray(n, np.int32) for n in each]), boxes.levels)[
+            :, None
+        ]
+        start, end = (
+            boxes.corners[:, n, None] - 0.5 * sampling.aligned for n in (number, rank + number)
+        )
+        side = end - start if sampling.aligned else jnp.where(end - start < 1, 1, end - start)
+        width = divide(side, size)
+        start = start + lax.broadcasted_iota(dtype, (1, size), 1) * width
+        if sampling.samples is not None:
+            count = sampling.samples[number]
+            lines.append(_Line(length, start, divide(width, count), count, 0, count))
+            continue
+        count = jnp.ceil(lax.stop_gradient(width))
+        step = width / jnp.maximum(count, 1)
+        first, stop = (
+            jnp.clip(jnp.floor(lax.stop_gradient((edge - start) / step)), 0, jnp.maximum(count, 0))
+            for edge in (-2, length.astype(dtype) + 2)
+        )
+        # Points are at most 1 apart, and few if they are much closer. A loop of traced length has
+        # no transpose, so a portable one runs for as long as any could need.
+        needed = most = functools.reduce(max_dim, each) + 6
+        if not target.portable:
+            near = jnp.where(boxes.valid[:, None] & (stop > first), stop - first, 0)
+            needed = jnp.minimum(near.max(), jnp.asarray(most).astype(dtype)).astype(np.int32)
+        lines.append(_Line(length, start, step, count, first, needed))
+    return lines
+
+
+def _taps(
+    sampling: _Sampling, boxes: _Boxes, lines: list[_Line], point: Number
+) -> Iterator[tuple[jax.Array, jax.Array, jax.Array]]:
+    """The row, the weight and the presence of each corner around one point of each bin."""
+    frame, inside, sides = sampling.frame, sampling.frame.along(0, boxes.valid[:, None]), []
+    for number, (line, k) in enumerate(
+        zip(lines, digits(point, [line.needed for line in lines]), strict=True)
+    ):
+        dtype, last = line.start.dtype, (line.length - 1).astype(line.start.dtype)
+        k = line.first + jnp.asarray(k).astype(dtype)
+        at = line.start + (k + 0.5) * line.step
+        inside &= frame.along(number, (at >= -1) & (at <= last + 1) & (k < line.count))
+        at = jnp.where(at > last, last, jnp.where(at >= 0, at, 0))
+        low = jnp.floor(at)
+        share, low = (
+            1 / jnp.maximum(line.count, jnp.ones((), dtype)),
+            (low, jnp.minimum(low + 1, last)),
+        )
+        fraction = at - low[0]
+        weights = (frame.along(number, w * share) for w in (1 - fraction, fraction))
+        sides.append(list(zip(low, weights, strict=True)))
+    lengths = [line.length[:, 0].astype(boxes.images.dtype) for line in lines]
+    for corner in itertools.product(*sides):
+        cells, weights = zip(*corner, strict=True)
+        yield (
+            frame.flat(boxes.images, lengths, cells),
+            functools.reduce(jnp.multiply, weights),
+            inside,
+        )
+
+
+def _over_points(
+    lines: list[_Line], step: Callable[[PyTree, PyTree], PyTree], total: PyTree, unroll: bool
+) -> PyTree:
+    points = math.prod(line.needed for line in lines)
+    if unroll and isinstance(points, int) and points <= MOST_UNROLLED:
+        return functools.reduce(lambda total, point: step(point, total), range(points), total)
+    return _loop(points, step, total)
+
+
+def _loop(count: PyTree, step: Callable[[PyTree, PyTree], PyTree], total: PyTree) -> PyTree:
+    if isinstance(count, jax.Array):
+        return lax.fori_loop(np.int32(0), count, step, total)
+    return lax.scan(lambda total, n: (step(n, total), None), total, lax.iota(np.int32, count))[0]
+
+
+def _gather(sampling: _Sampling, target: Target, boxes: _Boxes, rows: list[jax.Array]) -> jax.Array:
+    dtype = mean_dtype(rows[0].dtype)
+    wide, real = widened(dtype), jnp.finfo(widened(dtype)).dtype
+    if target.portable:  # widened first, so that JAX's own transpose adds up in float32
+        rows = [level.astype(wide) for level in rows]
+    rows = fence(target, rows)
+
+    def read(boxes: _Boxes, at: jax.Array) -> jax.Array:
+        if len(rows) == 1:
+            return take_rows(rows[0], at)
+        own = [sampling.frame.along(0, boxes.levels[:, None] == n) for n in range(len(rows))]
+        found = [
+            take_rows(level, select(here, at, 0)) for level, here in zip(rows, own, strict=True)
+        ]
+        return functools.reduce(
+            lambda a, n: select(over_rest(own[n], rows[0]), found[n], a),
+            range(1, len(rows)),
+            found[0],
+        )
+
+    def some(_: None, boxes: _Boxes) -> tuple[None, jax.Array]:
+        lines = _lines(sampling, target, boxes)
+
+        def add_point(point: Number, total: jax.Array) -> jax.Array:
+            for at, weight, inside in _taps(sampling, boxes, lines, point):
+                at, weight, inside = fence(target, (at, weight.astype(real), inside))
+                values = select(over_rest(inside, rows[0]), read(boxes, at).astype(wide), 0)
+                total += per_part(
+                    partial(jnp.multiply, over_rest(select(inside, weight, 0), rows[0])), values
+                )
+            return total
+
+        shape = (boxes.valid.shape[0], *sampling.frame.sizes, *rows[0].shape[1:])
+        return None, _over_points(
+            lines, add_point, jnp.zeros_like(rows[0], wide, shape), True
+        ).astype(dtype)
+
+    unrolled = sampling.samples is not None and math.prod(sampling.samples) <= MOST_UNROLLED
+    return (some(None, boxes) if unrolled else scan_boxes(target, some, None, boxes))[1]
+
+
+def _scatter(
+    sampling: _Sampling, shapes: list[Shape], target: Target, boxes: _Boxes, cotangent: jax.Array
+) -> list[jax.Array]:
+    wide = widened(cotangent.dtype)
+
+    def some(totals: list[jax.Array], group: tuple[_Boxes, jax.Array]) -> tuple[PyTree, None]:
+        boxes, cotangent = group
+        lines = _lines(sampling, target, boxes)
+
+        def add_point(point: Number, totals: list[jax.Array]) -> list[jax.Array]:
+            for at, weight, inside in _taps(sampling, boxes, lines, point):
+                weight = over_rest(weight.astype(jnp.finfo(wide).dtype), totals[0])
+                shares = per_part(partial(jnp.multiply, weight), cotangent.astype(wide))
+                own = (
+                    sampling.frame.along(0, boxes.levels[:, None] == n) for n in range(len(totals))
+                )
+                totals = [
+                    total.at[select(inside & here, at, -1)].add(
+                        shares, mode="drop", wrap_negative_indices=False
+                    )
+                    for total, here in zip(totals, own, strict=True)
+                ]
+            return totals
+
+        return _over_points(lines, add_point, totals, False), None
+
+    zeros = [jnp.zeros_like(cotangent, wide, shape) for shape in shapes]
+    return [
+        total.astype(cotangent.dtype)
+        for total in scan_boxes(target, some, zeros, (boxes, cotangent))[0]
+    ]

@@ -1,0 +1,142 @@
+"""Long windows that must be visited in one pass, as a loop over their taps."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpool._geometry import Footprint, Sweep, ceil_div
+from jaxpool._kernels.arrays import sections, select
+from jaxpool._kernels.base import Combine, Kernel, Term
+from jaxpool._types import PyTree
+
+T = TypeVar("T")
+
+TAPS_PER_STEP = 16
+
+
+@dataclass(frozen=True)
+class Loop(Kernel):
+    """Sliding windows that span their axes exactly. Its program has a fixed size.
+
+    `fold` takes a term of one array, shaped as its `windows`. A tap is a dynamic slice, for which
+    XLA gathers an axis that is sharded.
+    """
+
+    sweeps: tuple[Sweep, ...]
+    footprint: Footprint | None = None
+
+    @property
+    def windows(self) -> tuple[Sweep, ...]:
+        return self.sweeps
+
+    @property
+    def taps(self) -> int:
+        if self.footprint is not None:
+            return int(self.footprint.array.sum())
+        return math.prod(sweep.window for sweep in self.sweeps)
+
+    @property
+    def overlap(self) -> float:
+        return math.inf
+
+    @property
+    def reduction(self) -> str | None:
+        return None
+
+    def corners(self, taps: jax.Array) -> jax.Array:
+        """The block and phase of the first window's taps on each pooled axis, on a last axis."""
+        taps = jnp.minimum(taps, jnp.asarray(self.taps - 1, np.int32))
+        if self.footprint is not None:
+            taps = jnp.asarray(np.flatnonzero(self.footprint.array), np.int32)[taps]
+        columns = []
+        for sweep in reversed(self.sweeps):
+            window, stride = (jnp.asarray(n, np.int32) for n in (sweep.window, sweep.stride))
+            offsets = lax.rem(taps, window) * sweep.dilation
+            columns[:0] = lax.div(offsets, stride), lax.rem(offsets, stride)
+            taps = lax.div(taps, window)
+        return jnp.stack(columns, -1)
+
+    def blocked(self, x: jax.Array) -> jax.Array:
+        """x, with each pooled axis split into blocks and the phases within one stride."""
+        x = sections(x, {s.axis: (0, self._blocks(s) * s.stride) for s in self.sweeps}, 0)
+        return x.reshape(self._split(x.shape, [(self._blocks(s), s.stride) for s in self.sweeps]))
+
+    def read(self, blocked: jax.Array, corner: jax.Array) -> jax.Array:
+        """One tap of each window."""
+        shape = self._merged(blocked.shape, lambda s: s.count)
+        sizes = self._split(shape, [(s.count, 1) for s in self.sweeps])
+        starts = self._starts(len(shape), corner)
+        return lax.dynamic_slice(blocked, starts, sizes, allow_negative_indices=False).reshape(
+            shape
+        )
+
+    def fold(
+        self,
+        term: Term[T],
+        combine: Combine[T],
+        identity: PyTree,
+        cells: PyTree,
+        windows: PyTree = None,
+    ) -> T:
+        def step(total: PyTree, group: tuple[jax.Array, ...]) -> tuple[T, None]:
+            for tap, real, corner in zip(*map(jnp.unstack, group), strict=True):
+                found = term(
+                    tap, jax.tree.map(lambda x, at=corner: self.read(x, at), cells), windows
+                )
+                total = combine(total, select(real, found, identity))  # type: ignore
+            return total, None
+
+        like = jax.tree.leaves(windows)[0]
+        cells, steps = jax.tree.map(self.blocked, cells), ceil_div(self.taps, TAPS_PER_STEP)
+        taps = lax.iota(np.int32, steps * TAPS_PER_STEP).reshape(steps, TAPS_PER_STEP)
+        groups = (
+            taps.astype(self.tap_dtype),
+            taps < jnp.asarray(self.taps, np.int32),
+            self.corners(taps),
+        )
+        start: Any = jnp.full_like(like, identity, identity.dtype)
+        return lax.scan(step, start, groups)[0]
+
+    def spread(
+        self, term: Term[T], windows: PyTree, cells: PyTree = None, filler: PyTree = None
+    ) -> T:
+        first = jax.tree.leaves(windows)[0]
+        sizes = self._split(first.shape, [(s.count, 1) for s in self.sweeps])
+
+        def step(total: jax.Array, tap: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+            share: Any = term(tap[0].astype(self.tap_dtype), None, windows)
+            starts = self._starts(first.ndim, tap[1])
+            share = share.reshape(sizes) + lax.dynamic_slice(total, starts, sizes)
+            return lax.dynamic_update_slice(total, share, starts), None
+
+        shape = self._split(first.shape, [(self._blocks(s), s.stride) for s in self.sweeps])
+        taps = lax.iota(np.int32, self.taps)
+        total = lax.scan(step, jnp.zeros_like(first, shape=shape), (taps, self.corners(taps)))[0]
+        total = total.reshape(self._merged(shape, lambda s: self._blocks(s) * s.stride))
+        return sections(total, {s.axis: (0, s.length) for s in self.sweeps}, 0)  # type: ignore
+
+    @staticmethod
+    def _blocks(sweep: Sweep) -> int:
+        return sweep.count + (sweep.extent - 1) // sweep.stride
+
+    def _starts(self, rank: int, corner: jax.Array) -> list[PyTree]:
+        columns = jnp.unstack(corner)
+        return self._split([np.int32(0)] * rank, zip(columns[::2], columns[1::2], strict=True))
+
+    def _split(self, values: PyTree, pairs: Iterable[tuple[PyTree, PyTree]]) -> list[PyTree]:
+        """One value per axis, with a pair in place of each pooled axis's."""
+        by_axis = dict(zip((sweep.axis for sweep in self.sweeps), pairs, strict=True))
+        return [part for axis, value in enumerate(values) for part in by_axis.get(axis, (value,))]
+
+    def _merged(self, shape: Sequence[int], length: Callable[[Sweep], int]) -> list[int]:
+        """Undoes `_split`, and gives each pooled axis this length."""
+        shape = list(shape)
+        for sweep in sorted(self.sweeps, key=lambda s: s.axis):
+            shape[sweep.axis : sweep.axis + 2] = [length(sweep)]
+        return shape

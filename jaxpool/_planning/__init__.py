@@ -1,0 +1,1 @@
+"""Picks the passes for a geometry and a target. It never looks into an array."""

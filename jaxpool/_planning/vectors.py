@@ -1,0 +1,83 @@
+"""The rule for CPUs, where time follows whether XLA vectorises each loop."""
+
+import math
+
+from jax.export import is_symbolic_dim
+
+from jaxpool._geometry import Bins, Geometry, Shape, Sweep
+from jaxpool._kernels.arrays import VECTOR
+from jaxpool._kernels.base import Kernel
+from jaxpool._kernels.blocks import Blocks
+from jaxpool._kernels.taps import Taps
+from jaxpool._kernels.whole import Whole
+from jaxpool._planning.passes import INPUT, Algebra
+from jaxpool._planning.rule import SHORTEST_TILE, Rule, taps
+from jaxpool._planning.split import Split, tile
+from jaxpool._planning.targets import Target
+
+MOST_TAPS = 9
+MOST_STRIDED_TAPS = 16
+MOST_BLOCKS = 4
+MERGE_RADIX = 7
+MOST_PADDED_TAPS = 5
+MOST_PADDED_GROWTH = 1.5
+
+
+class ForVectors(Rule):
+    """A chain of slices vectorises, and `reduce_window` over a few taps doesn't. So:
+
+    1. Axes share a pass if they have `MOST_TAPS` taps or fewer together, and all are strided. For
+       narrow elements, or with less than a vector of them after the last pooled axis, they must
+       also be unpadded and not overlap.
+    2. One axis is a chain of `Taps` up to `MOST_TAPS`, or `MOST_STRIDED_TAPS` with a stride.
+    3. A longer window that spans up to `MOST_BLOCKS` strides is `Blocks`, which for a monoid is
+       `reduce_window`. But a maximum that vectorises is faster split.
+    4. Any other is split, so that the cost grows with the logarithm of the window.
+    """
+
+    def share_a_pass(self, sweeps: tuple[Sweep, ...]) -> bool:
+        tiles = all(s.inside and s.extent <= s.stride for s in sweeps)
+        vectors = self._vectorises(max(self.geometry.axes), INPUT) and not self.algebra.narrow
+        strided = all(sweep.stride > 1 or sweep.window == 1 for sweep in sweeps)
+        return taps(sweeps) <= MOST_TAPS and strided and (vectors or tiles)
+
+    def kernel_or_split(self, sweeps: tuple[Sweep, ...], source: int) -> Kernel | Split:
+        sweep, simple = sweeps[0], self.algebra.arrays == 1
+        if taps(sweeps) <= (MOST_STRIDED_TAPS if simple and sweep.stride > 1 else MOST_TAPS):
+            return Taps(sweeps, fenced=self.target.one_cpu)
+        if sweep.whole:
+            return self.whole(sweeps)
+        few_blocks = sweep.extent <= MOST_BLOCKS * sweep.stride and tile(sweep) < SHORTEST_TILE
+        if few_blocks and not (self.algebra.idempotent and self._vectorises(sweep.axis, source)):
+            return Blocks(sweeps, native=self.algebra.monoid, fenced=self.target.one_cpu)
+        return self.split(sweep, MOST_TAPS if simple else MERGE_RADIX)
+
+    def whole(self, sweeps: tuple[Sweep, ...]) -> Kernel:
+        static = not any(sweep.symbolic for sweep in sweeps)
+        return Whole(sweeps, chunked=self.target.one_cpu and self.algebra.idempotent and static)
+
+    def flat_gathers(self, bins: Bins, source: int) -> bool:
+        # They are slower, unless XLA would write out a list of coordinates that several share.
+        return not self.algebra.monoid and not self._vectorises(bins.axis, source)
+
+    def _vectorises(self, axis: int, source: int) -> bool:
+        row = self.builder.elements_after(source, axis)
+        return is_symbolic_dim(row) or row >= VECTOR
+
+
+def pads_first(geometry: Geometry, shape: Shape, algebra: Algebra, target: Target) -> bool:
+    """Whether to write the input out with its padding, so that no later read needs a mask.
+
+    XLA:CPU stops vectorising a loop whose masked reads are of narrow elements, or are many.
+    """
+    sweeps = geometry.sweeps
+    if target.rule != "vectors" or not geometry.sliding or any(s.symbolic for s in sweeps):
+        return False
+    many = algebra.arrays > 1 or geometry.footprint is not None
+
+    def slow(sweep: Sweep) -> bool:
+        long_row = math.prod(shape[sweep.axis + 1 :]) == 1 and sweep.window > MOST_PADDED_TAPS
+        return many or (sweep.stride == 1 and (algebra.narrow or long_row))
+
+    growth = math.prod(s.span / s.length for s in sweeps)
+    return growth < MOST_PADDED_GROWTH and any(slow(s) for s in sweeps if not s.inside)

@@ -1,0 +1,1 @@
+"""The public functions and their docstrings, one family to a file."""

@@ -1,0 +1,123 @@
+"""Pools with the user's own statistic."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxpool._checks.arrays import parse_array, parse_mask, unwrapped
+from jaxpool._checks.sizes import Ints, OptionalInts, refuse_growth
+from jaxpool._checks.windows import Padding, PadMode, parse_pad_mode, parse_sliding
+from jaxpool._engine.boundary import Layout, call, launch
+from jaxpool._engine.fold import last_state, program_for
+from jaxpool._engine.stacks import stack_windows
+from jaxpool._errors import BadTypeError, public
+from jaxpool._types import PyTree
+
+
+@public
+def fold_pool(
+    x: ArrayLike,
+    window: OptionalInts,
+    *,
+    init: PyTree,
+    apply: Callable[[PyTree, jax.Array], PyTree],
+    aggregate: Callable[[PyTree], PyTree] | None = None,
+    stride: Ints | None = None,
+    padding: Padding = "valid",
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    axes: Ints | None = None,
+    pad_mode: PadMode = "ignore",
+    where: ArrayLike | None = None,
+    footprint: ArrayLike | None = None,
+) -> PyTree:
+    """Pools with a reduction of your own.
+
+    Each window starts from `init`, takes `state = apply(state, value)` over the cells that are
+    present, in scan order, and gives `aggregate(state)`. Both functions work elementwise, on all
+    windows at once. The other arguments are those of [`max_pool`][jaxpool.max_pool].
+
+    The state has the dtypes that `init` and `apply` give it, so a sum of bfloat16 values rounds at
+    every step unless `init` is a float32. As with `lax.scan`, the compiled program is kept while
+    the functions live: define them once, outside a loop of eager calls.
+
+    Args:
+        x: The array to pool.
+        window: The window's length along each pooled axis.
+        init: The state of a window with no cell: a scalar, or a pytree of scalars.
+        apply: Takes a state and a value, and returns the next state.
+        aggregate: Takes the last state, and returns the result. By default, that state itself.
+
+    Examples:
+        A windowed variance, by Welford's method:
+
+        >>> import jax.numpy as jnp, jaxpool as jp
+        >>> def update(state, value):
+        ...     count, mean, squares = state
+        ...     moved = mean + (value - mean) / (count + 1)
+        ...     return count + 1, moved, squares + (value - mean) * (value - moved)
+        >>> def variance(state):
+        ...     return state[2] / state[0]
+        >>> x = jnp.array([1.0, 3.0, 5.0, 5.0, 0.0, 6.0])
+        >>> print(jp.fold_pool(x, 2, axes=0, init=(0, 0.0, 0.0), apply=update, aggregate=variance))
+        [1. 0. 9.]
+    """
+    x = parse_array("x", x)
+    geometry = parse_sliding(x.shape, window, stride, padding, dilation, ceil_mode, axes, footprint)
+    if not callable(apply):
+        raise BadTypeError(f"apply is {apply!r}.\nPass a function of (state, value).")
+    if aggregate is not None and not callable(aggregate):
+        raise BadTypeError(f"aggregate is {aggregate!r}.\nPass a function of the state, or None.")
+    init = jax.tree.map(unwrapped, init, is_leaf=lambda node: hasattr(node, "__jax_array__"))
+    leaves = jax.tree.leaves(init)
+    if not leaves or any(np.ndim(leaf) or isinstance(leaf, str) for leaf in leaves):
+        raise BadTypeError(f"init must hold scalars, got {init!r}.\nPass one, or a pytree of them.")
+    modes, mask = (
+        parse_pad_mode(pad_mode, geometry, x.shape),
+        parse_mask(where, x.shape, geometry.axes),
+    )
+    program = program_for(apply, last_state if aggregate is None else aggregate)
+    return call(program, (modes,), Layout(halos=True), x, geometry, mask, init)
+
+
+@public
+def windows(
+    x: ArrayLike,
+    window: OptionalInts,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = "valid",
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    axes: Ints | None = None,
+    pad_mode: PadMode = "ignore",
+    where: ArrayLike | None = None,
+    footprint: ArrayLike | None = None,
+) -> tuple[jax.Array, jax.Array]:
+    """The cells of each window, for any other statistic.
+
+    It takes the arguments of [`max_pool`][jaxpool.max_pool]. Unlike the pools, it needs memory for
+    every tap of every window.
+
+    Returns:
+        The cells, and whether each is present. Both have the output's shape and one more axis,
+            last: the taps in scan order, or a footprint's True ones. Absent cells hold 0.
+
+    Examples:
+        >>> import jax.numpy as jnp, jaxpool as jp
+        >>> cells, present = jp.windows(jnp.array([4, 5, 6]), 2, padding="same", axes=0)
+        >>> print(cells.tolist(), present.tolist())
+        [[4, 5], [6, 0]] [[True, True], [True, False]]
+    """
+    x = parse_array("x", x)
+    geometry = parse_sliding(x.shape, window, stride, padding, dilation, ceil_mode, axes, footprint)
+    modes, mask = (
+        parse_pad_mode(pad_mode, geometry, x.shape),
+        parse_mask(where, x.shape, geometry.axes),
+    )
+    stacked = {sweep.axis: sweep.count * sweep.window for sweep in geometry.sweeps}
+    refuse_growth("window", window, x.shape, stacked, factor=4096)
+    layout = Layout((*range(x.ndim), None), halos=True)
+    return launch("windows", stack_windows, (modes,), layout, x, geometry, mask)

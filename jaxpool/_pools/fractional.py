@@ -1,0 +1,72 @@
+"""Fractional max pooling: windows at pseudo-random positions (Graham, 2014)."""
+
+import jax
+from jax.typing import ArrayLike
+
+from jaxpool._checks.arrays import parse_key, parse_real
+from jaxpool._checks.sizes import Ints
+from jaxpool._checks.windows import parse_fractional
+from jaxpool._engine.boundary import Layout, launch
+from jaxpool._engine.fractional import from_key, from_samples
+from jaxpool._engine.pool import Options
+from jaxpool._errors import public
+from jaxpool._reducers.extreme import Extreme, ExtremeWithIndices
+
+
+@public
+def fractional_max_pool(
+    key: jax.Array, x: ArrayLike, window: Ints, size: Ints, *, axes: Ints | None = None
+) -> jax.Array:
+    """The first greatest value in each of `size` windows, at pseudo-random positions.
+
+    This is Graham's method as PyTorch has it. With `a = (length - window) / (size - 1)`, and one
+    uniform `u` for each pooled axis of each plane, window `i` starts at
+    `floor((i + u) * a) - floor(u * a)`, and the last one ends where the axis does.
+
+    Args:
+        key: A JAX random key.
+        x: An array of any real dtype.
+        window: The window's length along each pooled axis.
+        size: The result's length along each pooled axis, at most `length - window + 1`.
+        axes: The pooled axes. By default, the `len(size)` or `len(window)` axes before the last.
+
+    Examples:
+        >>> import jax, jax.numpy as jnp, jaxpool as jp
+        >>> x = jnp.ones((8, 32, 32, 3))
+        >>> jp.fractional_max_pool(jax.random.key(0), x, (2, 2), (23, 23)).shape
+        (8, 23, 23, 3)
+    """
+    x = parse_real(x)
+    options = (Options(Extreme()), *parse_fractional(x.shape, window, size, axes))
+    return launch("fractional_max_pool", from_key, options, Layout(), x, parse_key(key))
+
+
+@public
+def fractional_max_pool_with_indices(
+    key: jax.Array, x: ArrayLike, window: Ints, size: Ints, *, axes: Ints | None = None
+) -> tuple[jax.Array, jax.Array]:
+    """The values of [`fractional_max_pool`][jaxpool.fractional_max_pool], and where they are.
+
+    Indices are those of [`max_pool_with_indices`][jaxpool.max_pool_with_indices].
+
+    Examples:
+        >>> import jax, jax.numpy as jnp, jaxpool as jp
+        >>> x = jnp.array([3, 9, 4, 1, 7])
+        >>> print(*jp.fractional_max_pool_with_indices(jax.random.key(0), x, 2, 2, axes=0))
+        [9 7] [1 4]
+    """
+    x = parse_real(x)
+    options = (Options(ExtremeWithIndices()), *parse_fractional(x.shape, window, size, axes))
+    return launch(
+        "fractional_max_pool_with_indices", from_key, options, Layout(), x, parse_key(key)
+    )
+
+
+@public
+def fractional_max_pool_from_samples(
+    samples: ArrayLike, x: ArrayLike, window: Ints, size: Ints, *, axes: Ints
+) -> tuple[jax.Array, jax.Array]:
+    """Values and indices for given `u`, shaped as the other axes and then one per pooled axis."""
+    x = parse_real(x)
+    options = (Options(ExtremeWithIndices()), *parse_fractional(x.shape, window, size, axes))
+    return launch("fractional_max_pool", from_samples, options, Layout(), x, samples)

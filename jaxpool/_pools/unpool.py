@@ -1,0 +1,52 @@
+"""Puts pooled maxima back where they came from."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxpool._checks.arrays import parse_array
+from jaxpool._checks.regions import FILL_FACTOR
+from jaxpool._checks.sizes import Ints, parse_sizes, pooled_axes, refuse_growth
+from jaxpool._engine.boundary import Layout, launch
+from jaxpool._engine.unpool import unpool
+from jaxpool._errors import BadTypeError, BadValueError, public
+
+
+@public
+def max_unpool(
+    values: ArrayLike, indices: ArrayLike, size: Ints, *, axes: Ints | None = None
+) -> jax.Array:
+    """Writes each value at its index, in an array of zeros.
+
+    Indices out of range, -1 among them, are dropped. Of several values with one index the last in
+    scan order stays, and it alone gets the gradient, on every device.
+
+    Args:
+        values: The pooled values.
+        indices: Integers of the same shape, flat and row-major over the result's pooled axes, as
+            [`max_pool_with_indices`][jaxpool.max_pool_with_indices] gives them.
+        size: The lengths of the axes that were pooled. Other lengths scramble the result, with no
+            error. A single int needs `axes`.
+        axes: The pooled axes. By default, the `len(size)` axes before the last.
+
+    Examples:
+        >>> import jax.numpy as jnp, jaxpool as jp
+        >>> values, indices = jp.max_pool_with_indices(jnp.array([1, 9, 4, 2]), 2, axes=0)
+        >>> print(jp.max_unpool(values, indices, 4, axes=0))
+        [0 9 4 0]
+    """
+    values, indices = parse_array("values", values), parse_array("indices", indices)
+    if not jnp.issubdtype(indices.dtype, jnp.integer):
+        raise BadTypeError(
+            f"indices has dtype {indices.dtype}, but must hold integers.\n"
+            "Pass the values first and the indices second."
+        )
+    if indices.shape != values.shape:
+        raise BadValueError(
+            f"indices has shape {indices.shape}, but values has shape {values.shape}.\n"
+            "Pass one index for each value."
+        )
+    pooled = pooled_axes(values.shape, axes, "size", size)
+    sizes = parse_sizes("size", size, pooled)
+    refuse_growth("size", size, values.shape, dict(zip(pooled, sizes, strict=True)), FILL_FACTOR)
+    return launch("max_unpool", unpool, (pooled, sizes), Layout(), values, indices)

@@ -1,0 +1,113 @@
+"""The p-norm, as a norm of the norms of a window's parts."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpool._dtypes import widened
+from jaxpool._engine.reducer import Cells, Mergeable, Parts, Result, Windows
+from jaxpool._types import PyTree
+
+SMALL_ORDER = 16
+
+
+class Powers(NamedTuple):
+    """The norm `scale * total ** (1 / p)`. A `total` of None is 1."""
+
+    scale: Any
+    total: PyTree
+
+
+@dataclass(frozen=True)
+class Norm(Mergeable[Powers]):
+    """A `p` of None is the traced parameter. A cell that holds 0 gets no gradient."""
+
+    p: float | None
+
+    @property
+    def compact(self) -> bool:
+        """Whether a part is its norm alone. The gradient then has p times the norm's rounding."""
+        return self.p is not None and self.p <= SMALL_ORDER
+
+    def reduce(self, windows: Windows, cells: Cells) -> Result:
+        x = cells.x.astype(widened(cells.dtype))
+        return Result(
+            self.of_magnitudes(windows, jnp.where(x == 0, 0, jnp.abs(x)), cells.parameter)
+        )
+
+    def of_magnitudes(self, windows: Windows, x: jax.Array, parameter: PyTree) -> jax.Array:
+        if self.p != math.inf:
+            return windows.merge(self, x, None, parameter)
+        greatest, _ = windows.best(x, greatest=True)
+        return jnp.where(greatest < 0, 0, greatest)
+
+    def identity(self, dtype: np.dtype) -> Powers:
+        return Powers(0, None if self.compact else 0)
+
+    def lift(self, x: jax.Array, weights: jax.Array) -> Powers:
+        return Powers(x, None if self.compact else weights)
+
+    def combine(self, parts: Parts[Powers], parameter: PyTree) -> Powers:
+        greatest = parts.greatest(lambda part: part.scale)
+        scale = jnp.where((greatest > 0) & (greatest < np.inf), greatest, 1)
+
+        def power(part: Powers, windows: PyTree) -> jax.Array:
+            scale, parameter = windows
+            return _times(part.total, _power(part.scale, scale, self.p or parameter))
+
+        whole = Powers(scale, parts.total(power, (scale, parameter)))
+        if self.compact:
+            return Powers(self.finish(whole, parameter), None)
+        return whole._replace(scale=jnp.where(greatest <= 0, 0, scale))
+
+    def finish(self, whole: Powers, parameter: PyTree) -> jax.Array:
+        return whole.scale if whole.total is None else root(*whole, self.p or parameter)
+
+    def share(
+        self, part: Powers, whole: Powers, cotangents: dict[str, jax.Array], parameter: PyTree
+    ) -> dict[str, jax.Array]:
+        # With the totals held fixed, the scales carry the whole derivative, and nothing overflows.
+        scale = jnp.where(whole.scale == 0, 1, whole.scale)
+        slope = _power(part.scale, scale, (self.p or parameter) - 1)
+        if whole.total is not None:
+            slope *= part.total / jnp.where(whole.total == 0, 1, whole.total)
+        return {"scale": slope * cotangents["scale"]}
+
+
+def _times(factor: jax.Array | None, x: jax.Array) -> jax.Array:
+    return x if factor is None else factor * x
+
+
+def root(scale: jax.Array, total: jax.Array, p: jax.Array | float) -> jax.Array:
+    """`scale * total ** (1 / p)`, whose derivatives at a total of 0 are 0."""
+    safe = jnp.where(total == 0, 1, total)
+    if isinstance(p, float) and p >= 1:
+        return jnp.where(total == 0, 0, scale * safe ** (1 / p))
+    twice = p < 1  # the root alone might overflow
+    part = safe ** (jnp.where(twice, 0.5, 1) / p)
+    return jnp.where(total == 0, 0, scale * part * jnp.where(twice, part, 1))
+
+
+def _power(x: jax.Array, scale: jax.Array, exponent: jax.Array | float) -> jax.Array:
+    """`(x / scale) ** exponent`, which at a zero `x` is 0, with derivatives of 0."""
+    # XLA may multiply by the reciprocal. That would flush to zero for the largest floats, and
+    # miss 1 for equal ones.
+    shrink = jnp.where(scale > 1, 0.25, 1)
+    top, bottom = x * shrink, scale * shrink
+    if isinstance(exponent, float) and exponent.is_integer() and exponent <= SMALL_ORDER:
+        # XLA would write out a quotient that is used twice, for every tap.
+        return (
+            (top * (1 / bottom)) ** int(exponent)
+            if exponent
+            else jnp.where(x == 0, 0, jnp.ones_like(x))
+        )
+    ratio = jnp.where((top == bottom) & (top < np.inf), 1 + (top - bottom) / bottom, top / bottom)
+    # A ratio that underflows may have a power that doesn't.
+    small, safe = ratio < jnp.finfo(x.dtype).tiny, jnp.where(x == 0, 1, x)
+    base = jnp.where(small, jnp.sqrt(safe) / jnp.sqrt(scale), ratio)
+    base = jnp.where(x == 0, 1, jnp.maximum(base, jnp.finfo(x.dtype).tiny))
+    return jnp.where(x == 0, 0, base ** (jnp.where(small, 2.0, 1.0).astype(x.dtype) * exponent))
