@@ -1,37 +1,59 @@
 """How the cost grows with the window and the batch, and what an eager call costs."""
 
-import dataclasses
 from collections.abc import Iterator
+from functools import partial
 
 import jax.numpy as jnp
 
-from benchmarks import jax_pools
-from benchmarks.races import Row, run
-from benchmarks.timing import Contender
-from benchmarks.workloads import Workload
+import jaxpool as jp
+from benchmarks import jax_pools, pools
+from benchmarks.races import Race
+from benchmarks.timing import Contender, compiled
+from benchmarks.workloads import Workload, cotangent
 
-EAGER = Workload("eager-x100", "max", (1, 8, 8, 4), window=2, stride=2)
 
-
-def workloads() -> Iterator[Workload]:
-    """Rows to compare with each other. They are run without peers, which would take minutes."""
+def _workloads() -> Iterator[Workload]:
     for op in ("max", "avg"):
-        for window in (4, 8, 32, 128, 256, 1000, 1024):
+        for window in (4, 32, 1024):
             yield Workload(f"{op}-{window}", op, (8, 16384, 16), window, 1, window // 2)
         yield Workload(f"{op}-32x32x32", op, (1, 64, 64, 64, 8), 32, 1, 16)
-        stem = Workload(f"{op}-stem", op, (8, 112, 112, 64), 3, 2, 1)
-        for batch in (8, 16, 80):
-            shape = (batch, *stem.shape[1:])
-            yield dataclasses.replace(stem, name=f"{stem.name}-batch-{batch}", shape=shape)
+        yield Workload(f"{op}-stem-batch-80", op, (80, 112, 112, 64), 3, 2, 1)
 
 
-def measure_eager(w: Workload, rounds: int) -> Row:
-    """A hundred calls on a small array, outside `jit`."""
+def _fold(window: int) -> dict[str, Contender]:
+    options = {
+        "stride": 1,
+        "padding": "same",
+        "init": 0,
+        "apply": lambda total, v: 0.9 * total + v * v,
+    }
+    x = jnp.asarray(cotangent((8, 4096, 16)))
+    return {
+        "jaxpool": compiled(
+            jax_pools.in_mode(partial(jp.fold_pool, window=(window,), **options), "train"), x, x
+        )
+    }
+
+
+def races() -> Iterator[Race]:
+    """Rows to compare with each other and with the floor. Other peers would take minutes."""
+    every = pools.races("growth", pools.in_each_layout(_workloads(), 1), ["floor"])
+    yield from (race for race in every if race.mode == "train")
+    for window in (9, 10, 27, 28):
+        yield Race("growth", f"fold-{window}", "train", partial(_fold, window), "last")
+
+
+def _eager(w: Workload) -> dict[str, Contender]:
     x = jnp.asarray(w.input())
 
     def hundred(pool: jax_pools.Pool | None) -> Contender:
         assert pool is not None
         return Contender(lambda: [pool(x).block_until_ready() for _ in range(100)])
 
-    pools = {"jaxpool": jax_pools.ours(w), "stock": jax_pools.stock(w, "forward")}
-    return run("eager", w, "forward", {name: hundred(p) for name, p in pools.items()}, rounds)
+    return {"jaxpool": hundred(jax_pools.ours(w)), "stock": hundred(jax_pools.stock(w, "forward"))}
+
+
+def eager() -> Iterator[Race]:
+    """A hundred calls on a small array, outside `jit`."""
+    for w in pools.in_each_layout([Workload("100-calls", "max", (1, 8, 8, 4), 2, 2)], 1):
+        yield Race("eager", w.name, "forward", partial(_eager, w), w.layout)

@@ -32,6 +32,9 @@ def ours(w: Workload) -> Pool:
         "global_max": partial(jp.global_max_pool, axes=w.axes, keepdims=True),
         "masked_max": lambda x: jp.max_pool(x, **_geometry(w), where=w.mask()),
         "unpool": unpool,
+        "fractional": partial(
+            jp.fractional_max_pool, jax.random.key(0), window=w.window, size=w.size, axes=w.axes
+        ),
     }[w.op]
 
 

@@ -1,98 +1,63 @@
-"""Measures one row: a workload in one layout and mode, against its peers."""
+"""A race between jaxpool and its peers, and the row of results that it gives."""
 
-from collections.abc import Collection
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from benchmarks import jax_pools
-from benchmarks.timing import Contender, compiled, race
-from benchmarks.workloads import Workload, cotangent
-
-PEERS = ("stock", "eager", "compile", "floor")  # the middle two are PyTorch's
+from benchmarks.timing import Contender, take_turns
 
 
 @dataclass(frozen=True)
 class Row:
-    """One race's results. `torch` is the faster of `eager` and `compile`."""
+    """`torch` is the faster of `eager` and `compile`."""
 
     suite: str
     name: str
-    op: str
     layout: str
     mode: str
     milliseconds: dict[str, float]
     compile_seconds: dict[str, float]
     scratch_bytes: dict[str, int]
-    gigabytes_per_second: dict[str, float]
-    checked_against: str | None
 
     def speedup(self, peer: str) -> float | None:
         times = self.milliseconds
         return times[peer] / times["jaxpool"] if peer in times else None
 
 
-def run(
-    suite: str,
-    w: Workload,
-    mode: str,
-    contenders: dict[str, Contender],
-    rounds: int,
-    checked_against: str | None = None,
-    traffic: dict[str, int] | None = None,
-) -> Row:
-    """Times the contenders. `traffic` is the bytes that each must at least read and write."""
-    times = race(contenders, rounds)
-    if torch_times := [times[name] for name in ("eager", "compile") if name in times]:
-        times["torch"] = min(torch_times)
-    return Row(
-        suite,
-        w.name,
-        w.op,
-        w.layout,
-        mode,
-        times,
-        {n: c.compile_seconds for n, c in contenders.items() if c.compile_seconds is not None},
-        {n: c.scratch_bytes for n, c in contenders.items() if c.scratch_bytes is not None},
-        {n: size / times[n] / 1e6 for n, size in (traffic or {}).items() if n in times},
-        checked_against,
-    )
+@dataclass(frozen=True)
+class Race:
+    """`contenders` builds them, and checks jaxpool's results against a peer's."""
+
+    suite: str
+    name: str
+    mode: str
+    contenders: Callable[[], dict[str, Contender]]
+    layout: str = ""
+    turns: int = 1  # in each round
+
+    def run(self, rounds: int) -> Row:
+        contenders = self.contenders()
+        times = take_turns(contenders, rounds * self.turns)
+        if torch_times := [times.pop(name) for name in ("eager", "compile") if name in times]:
+            times["torch"] = min(torch_times)
+        return Row(
+            self.suite,
+            self.name,
+            self.layout,
+            self.mode,
+            times,
+            {n: c.compile_seconds for n, c in contenders.items() if c.compile_seconds is not None},
+            {n: c.scratch_bytes for n, c in contenders.items() if c.scratch_bytes is not None},
+        )
 
 
-def measure(suite: str, w: Workload, mode: str, peers: Collection[str], rounds: int) -> Row:
-    """Checks jaxpool's results against a peer's, and then times them all."""
-    jax.clear_caches()  # so that compile times include all the tracing
-    x = jnp.asarray(w.input(), w.dtype)
-    shape = jax.eval_shape(jax_pools.ours(w), x).shape
-    jax.clear_caches()
-    host_cotangent = cotangent(shape)
-    g = jnp.asarray(host_cotangent, w.dtype)
-
-    contenders = {"jaxpool": compiled(jax_pools.in_mode(jax_pools.ours(w), mode), x, g)}
-    expected, reference = (), None
-    if "floor" in peers:
-        contenders["floor"] = compiled(jax_pools.floor(mode), x, g)
-    if "stock" in peers and (stock := jax_pools.stock(w, mode)):
-        contenders["stock"] = compiled(jax_pools.in_mode(stock, mode), x, g)
-        expected, reference = contenders["stock"].call(), "stock"
-    for name in ("compile", "eager"):
-        if name in peers:
-            from benchmarks import torch_pools
-
-            contenders[name] = torch_pools.contender(w, mode, host_cotangent, name == "compile")
-            expected = [torch_pools.to_numpy(w, tensor) for tensor in contenders[name].call()]
-            reference = name
-
-    # The peers add up 16-bit gradients in 16 bits.
-    tolerance = 1e-3 if w.dtype == "float32" else 5e-2
-    for found, wanted in zip(contenders["jaxpool"].call(), expected, strict=False):
-        found, wanted = (np.asarray(array, np.float32) for array in (found, wanted))
-        np.testing.assert_allclose(found, wanted, tolerance, tolerance, err_msg=f"{w}, {mode}")
-
-    once = x.nbytes + g.nbytes
-    traffic = {"jaxpool": once, "floor": 2 * x.nbytes}
-    if mode == "train":
-        traffic = {"jaxpool": 2 * once, "floor": 2 * once}
-    return run(suite, w, mode, contenders, rounds, reference, traffic)
+def assert_same(found: Any, expected: Any, tolerance: float = 1e-3, share: float = 1) -> None:
+    """Checks that this share of the elements agree, in each array of two pytrees."""
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        close = np.isclose(
+            np.asarray(a, np.float32), np.asarray(b, np.float32), tolerance, tolerance
+        )
+        assert a.shape == b.shape and close.mean() >= share, f"only {close.mean():.2%} agree"

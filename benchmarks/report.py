@@ -1,69 +1,149 @@
-"""Turns rows into Markdown tables."""
+"""Turns rows into Markdown tables, and puts those into the docs."""
 
+import re
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from benchmarks.races import Row
+from benchmarks.workloads import LAYOUTS, MODES
 
-SELECTIONS: dict[str, Callable[[Row], bool]] = {
-    "train": lambda row: row.mode == "train",
-    "train, channels-last": lambda row: (row.mode, row.layout) == ("train", "last"),
-    "max train": lambda row: (row.mode, row.op) == ("train", "max"),
-    "avg train": lambda row: (row.mode, row.op) == ("train", "avg"),
-    "forward": lambda row: row.mode == "forward",
-    "all rows": lambda row: True,
-}
+ROOT = Path(__file__).parents[1]
+LOSS = 0.95  # closer than this is within the noise
 
 
-def _markdown(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
-    cells = [header, *lines]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells)
+def markdown(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *lines))
 
 
-def _number(value: float | None, unit: str = "") -> str:
-    return (
-        "-" if value is None else f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f}{unit}"
-    )
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.{2 if value < 2 else 1 if value < 10 else 0}f}"
+
+
+def _ratio(value: float | None, peer: str) -> str:
+    return f"**{_number(value)}**" if value and value < LOSS and peer != "floor" else _number(value)
+
+
+def _peers(rows: Iterable[Row]) -> list[str]:
+    return sorted({peer for row in rows for peer in row.milliseconds} - {"jaxpool"})
 
 
 def table(rows: Sequence[Row]) -> str:
-    """Every row's milliseconds and speed-ups, and jaxpool's other costs."""
-    names, peers = ("jaxpool", "stock", "torch", "floor"), ("stock", "torch")
-    header = ["workload", "channels", "mode", *(f"{name} ms" for name in names)]
-    header += [*(f"vs {peer}" for peer in peers), "compile s", "scratch MB", "GB/s", "floor GB/s"]
+    """One line for each workload and mode. A pair is channels-last / channels-first."""
+    peers, groups = _peers(rows), {}
+    for row in rows:
+        groups.setdefault((row.name, row.mode), []).append(row)
 
-    def line(row: Row) -> list[str]:
-        scratch = row.scratch_bytes.get("jaxpool")
-        return [
-            *(row.name, row.layout, row.mode),
-            *(_number(row.milliseconds.get(name)) for name in names),
-            *(_number(row.speedup(peer), "x") for peer in peers),
-            _number(row.compile_seconds.get("jaxpool")),
-            _number(None if scratch is None else scratch / 1e6),
-            *(_number(row.gigabytes_per_second.get(name)) for name in ("jaxpool", "floor")),
+    def line(name: str, mode: str, group: list[Row]) -> list[str]:
+        scratch = [row.scratch_bytes.get("jaxpool") for row in group]
+        columns = [
+            [_number(row.milliseconds["jaxpool"]) for row in group],
+            *([_ratio(row.speedup(peer), peer) for row in group] for peer in peers),
+            [_number(row.compile_seconds.get("jaxpool")) for row in group],
+            ["-" if size is None else f"{size / 1e6:.0f}" for size in scratch],
         ]
+        return [name, mode, *map(" / ".join, columns)]
 
-    return _markdown(header, map(line, rows))
+    header = [
+        "Workload",
+        "Mode",
+        "ms",
+        *(f"over {peer}" for peer in peers),
+        "compile, s",
+        "scratch, MB",
+    ]
+    return markdown(header, (line(name, mode, group) for (name, mode), group in groups.items()))
+
+
+def _mean(ratios: Iterable[float | None]) -> str:
+    known = [ratio for ratio in ratios if ratio]
+    return f"{_number(statistics.geometric_mean(known))}x" if known else "-"
 
 
 def summary(rows: Sequence[Row]) -> str:
-    """Geometric means of the speed-ups, and the worst row."""
+    """Geometric means of the speed-ups, and the worst rows."""
+    peers = [peer for peer in _peers(rows) if peer != "floor"]
+    selections = {mode: [row for row in rows if row.mode == mode] for mode in MODES}
+    selections |= {
+        f"{mode}, channels-{layout}": [row for row in selections[mode] if row.layout == layout]
+        for mode in MODES
+        for layout in LAYOUTS
+    }
+    lines = [
+        [label, *(_mean(row.speedup(peer) for row in chosen) for peer in peers)]
+        for label, chosen in selections.items()
+        if chosen
+    ]
+    worst = (min(filter(None, (row.speedup(peer) for row in rows))) for peer in peers)
+    lines.append(["the worst row", *(f"{_number(ratio)}x" for ratio in worst)])
+    if peers == ["flax"]:
+        ratios = [row.compile_seconds["flax"] / row.compile_seconds["jaxpool"] for row in rows]
+        lines.append(
+            ["trace and compile: mean, worst", f"{_mean(ratios)}, {_number(min(ratios))}x"]
+        )
+    return markdown(["Geometric mean", *(f"over {peer}" for peer in peers)], lines)
 
-    def speedups(peer: str, selected: Callable[[Row], bool]) -> list[tuple[float, Row]]:
-        return [(ratio, row) for row in filter(selected, rows) if (ratio := row.speedup(peer))]
 
-    def mean(peer: str, selected: Callable[[Row], bool]) -> str:
-        ratios = [ratio for ratio, _ in speedups(peer, selected)]
-        return _number(statistics.geometric_mean(ratios) if ratios else None, "x")
+def headline(rows: Sequence[Row]) -> str:
+    def means(suite: str, layout: str, peer: str) -> str:
+        chosen = [row for row in rows if (row.suite, row.layout) == (suite, layout)]
+        return " / ".join(
+            _mean(row.speedup(peer) for row in chosen if row.mode == mode) for mode in MODES
+        )
 
-    def worst(peer: str) -> str:
-        if not (found := speedups(peer, SELECTIONS["all rows"])):
-            return "-"
-        ratio, row = min(found, key=lambda pair: pair[0])
-        return f"{_number(ratio, 'x')} ({row.name}, {row.layout}, {row.mode})"
+    lines = [
+        [
+            f"16 pools from real models, channels-{layout}",
+            means("models", layout, "stock"),
+            means("models", layout, "torch"),
+        ]
+        for layout in LAYOUTS
+    ]
+    lines.append(["6 whole Flax networks", means("networks", "", "flax"), ""])
+    return markdown(
+        ["Forward / train, on two CPU cores", "Over Flax's pools", "Over PyTorch"], lines
+    )
 
-    lines = [[label, mean("stock", s), mean("torch", s)] for label, s in SELECTIONS.items()]
-    lines.append(["worst row", worst("stock"), worst("torch")])
-    return _markdown(["geometric mean", "vs stock", "vs torch"], lines)
+
+def losses(rows: Sequence[Row]) -> str:
+    lines = []
+    for peer in sorted(set(_peers(rows)) - {"floor", "one level"}):
+        lost = sorted(
+            (ratio, row.name, row.layout, row.mode)
+            for row in rows
+            if (ratio := row.speedup(peer)) and ratio < LOSS
+        )
+        if lost:
+            listed = (
+                f"{name} ({', '.join(filter(None, how))}) {ratio:.2f}" for ratio, name, *how in lost
+            )
+            lines.append([peer, "; ".join(listed)])
+    return markdown(["Peer", f"Rows under {LOSS}"], lines)
+
+
+def tables(rows: Sequence[Row]) -> dict[str, str]:
+    """Every table, by the name that marks its place in the docs."""
+    found = {}
+    for suite in dict.fromkeys(row.suite for row in rows):
+        chosen = [row for row in rows if row.suite == suite]
+        found[suite] = table(chosen)
+        if set(_peers(chosen)) - {"floor"}:
+            found[f"{suite} summary"] = summary(chosen)
+    return found
+
+
+def write(named: dict[str, str]) -> None:
+    """Replaces what stands between `<!-- name -->` and `<!-- end -->` in the README and docs."""
+
+    def replace(match: re.Match[str]) -> str:
+        return (
+            f"<!-- {match[1]} -->\n\n{named[match[1]]}\n\n<!-- end -->"
+            if match[1] in named
+            else match[0]
+        )
+
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        page.write_text(
+            re.sub(r"(?s)<!-- ([\w -]+) -->.*?<!-- end -->", replace, page.read_text("utf-8")),
+            "utf-8",
+        )

@@ -22,18 +22,23 @@ class Contender:
     scratch_bytes: int | None = None
 
 
-def compiled(function: Callable[..., Any], *arguments: Any) -> Contender:
-    """A JAX contender. Its compile time includes tracing."""
-    start = time.perf_counter()
-    program = jax.jit(function).lower(*arguments).compile()
-    seconds = time.perf_counter() - start
+def compiled(function: Callable[..., Any], *arguments: Any, tries: int = 1) -> Contender:
+    """A JAX contender. Its compile time includes all the tracing, and is the least of the tries."""
+
+    def compile_afresh() -> tuple[float, Any]:
+        jax.clear_caches()
+        start = time.perf_counter()
+        program = jax.jit(function).lower(*arguments).compile()
+        return time.perf_counter() - start, program
+
+    seconds, program = min((compile_afresh() for _ in range(tries)), key=lambda pair: pair[0])
     memory: Any = program.memory_analysis()
     return Contender(
         lambda: jax.block_until_ready(program(*arguments)), seconds, memory.temp_size_in_bytes
     )
 
 
-def race(contenders: dict[str, Contender], rounds: int) -> dict[str, float]:
+def take_turns(contenders: dict[str, Contender], rounds: int) -> dict[str, float]:
     """Each contender's median time, in milliseconds, after a round of warm-up."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for round_number in range(rounds + 1):

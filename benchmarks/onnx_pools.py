@@ -1,0 +1,34 @@
+"""Each channels-first workload in ONNX Runtime."""
+
+import os
+
+import onnxruntime
+from onnx import TensorProto, helper
+
+from benchmarks.timing import Contender
+from benchmarks.workloads import Workload
+
+
+def contender(w: Workload) -> Contender:
+    x, rank = w.input(), len(w.axes)
+    node = helper.make_node(
+        "MaxPool" if w.op == "max" else "AveragePool",
+        ["x"],
+        ["y"],
+        kernel_shape=[w.window] * rank,
+        strides=[w.stride] * rank,
+        pads=[w.padding] * 2 * rank,
+        dilations=[w.dilation] * rank,
+        ceil_mode=int(w.ceil_mode),
+    )
+    inputs, outputs = (
+        [helper.make_tensor_value_info(n, TensorProto.FLOAT, s)]
+        for n, s in (("x", x.shape), ("y", None))
+    )
+    graph = helper.make_graph([node], w.name, inputs, outputs)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 22)], ir_version=10)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = os.cpu_count()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return Contender(lambda: session.run(None, {"x": x}))

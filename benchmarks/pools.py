@@ -1,0 +1,56 @@
+"""Single pools, against stock JAX, PyTorch, ONNX Runtime and the floor."""
+
+import dataclasses
+from collections.abc import Collection, Iterable, Iterator
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+
+from benchmarks import jax_pools
+from benchmarks.races import Race, assert_same
+from benchmarks.timing import Contender, compiled
+from benchmarks.workloads import LAYOUTS, MODES, Workload, cotangent
+
+PEERS = ("stock", "eager", "compile", "onnxruntime", "floor")  # eager and compile are PyTorch's
+
+
+def _contenders(w: Workload, mode: str, peers: Collection[str]) -> dict[str, Contender]:
+    x = jnp.asarray(w.input(), w.dtype)
+    host_cotangent = cotangent(jax.eval_shape(jax_pools.ours(w), x).shape)
+    g = jnp.asarray(host_cotangent, w.dtype)
+    contenders = {"jaxpool": compiled(jax_pools.in_mode(jax_pools.ours(w), mode), x, g)}
+    # The peers add up 16-bit gradients in 16 bits.
+    check = partial(
+        assert_same, contenders["jaxpool"].call(), tolerance=1e-3 if w.dtype == "float32" else 5e-2
+    )
+
+    if "floor" in peers:
+        contenders["floor"] = compiled(jax_pools.floor(mode), x, g)
+    if "stock" in peers and (stock := jax_pools.stock(w, mode)):
+        contenders["stock"] = compiled(jax_pools.in_mode(stock, mode), x, g)
+        if w.dtype == "float32":
+            check(contenders["stock"].call())
+    for name in {"compile", "eager"} & set(peers):
+        from benchmarks import torch_pools
+
+        contenders[name] = torch_pools.contender(w, mode, host_cotangent, name == "compile")
+        check([torch_pools.to_numpy(w, tensor) for tensor in contenders[name].call()])
+    if "onnxruntime" in peers and (mode, w.layout, w.dtype) == ("forward", "first", "float32"):
+        from benchmarks import onnx_pools
+
+        contenders["onnxruntime"] = onnx_pools.contender(w)
+        check(contenders["onnxruntime"].call())
+    return contenders
+
+
+def in_each_layout(workloads: Iterable[Workload], batch_factor: int) -> Iterator[Workload]:
+    for w in workloads:
+        shape = (w.shape[0] * batch_factor, *w.shape[1:])
+        yield from (dataclasses.replace(w, layout=layout, shape=shape) for layout in LAYOUTS)
+
+
+def races(suite: str, workloads: Iterable[Workload], peers: Collection[str]) -> Iterator[Race]:
+    for w in workloads:
+        for mode in MODES:
+            yield Race(suite, w.name, mode, partial(_contenders, w, mode, peers), w.layout)

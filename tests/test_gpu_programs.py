@@ -1,0 +1,55 @@
+"""The programs that XLA compiles for an H100. They need the extra `traffic`, and no GPU."""
+
+import re
+from functools import partial
+
+import jax
+import pytest
+
+import jaxpool as jp
+from benchmarks import jax_pools, traffic
+from benchmarks.workloads import Workload
+from tests.helpers import CALLS, each, train
+
+pytestmark = pytest.mark.h100
+
+
+@each(CALLS)
+def test_every_function_compiles(name):
+    def every_dtype(single, half, small):
+        return train(CALLS[name], single), train(CALLS[name], half), CALLS[name](small)
+
+    specs = (
+        jax.ShapeDtypeStruct((2, 4, 5, 8), dtype) for dtype in ("float32", "bfloat16", "uint8")
+    )
+    assert traffic.compile_for_h100(every_dtype, *specs).memory_analysis().output_size_in_bytes > 0
+
+
+@pytest.mark.parametrize("layout", ["last", "first"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("op", ["max", "avg"])
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        {"shape": (16, 57, 61, 48), "window": 3, "stride": 2, "padding": 1, "ceil_mode": True},
+        {"shape": (16, 40, 44, 48), "window": 5, "stride": 1, "padding": 2},
+        {"shape": (4, 17, 30, 30, 32), "window": 3, "stride": 2, "padding": 1},
+        {"shape": (32, 3001, 24), "window": 9, "stride": 4, "dilation": 2},
+    ],
+    ids=["3x3", "5x5", "3x3x3", "9"],
+)
+def test_a_small_window_moves_each_byte_about_once(geometry, op, dtype, layout):
+    w = Workload("", op, **geometry, dtype=dtype, layout=layout)
+    forward, training = (
+        traffic.of_workload(w, mode, jax_pools.ours(w)) for mode in ("forward", "train")
+    )
+    assert (forward.kernels, round(forward.over_least, 1)) == (1, 1)
+    assert training.kernels <= 2
+    assert training.over_least <= (1.25 if dtype == "float32" else 1.5)
+
+
+def test_unpooling_scatters_only_32_bit_integers():
+    """Those have an atomic maximum, and narrower ones would need a compare-and-swap loop."""
+    specs = (jax.ShapeDtypeStruct((2, 8, 8, 8), dtype) for dtype in ("bfloat16", "int32"))
+    text = traffic.compile_for_h100(partial(jp.max_unpool, size=(16, 16)), *specs).as_text()
+    assert set(re.findall(r"= (\w+)\[\S* scatter\(", text)) == {"s32"}
