@@ -3,10 +3,13 @@ theme: readthedocs
 nav:
   - index.md
   - semantics.md
+  - recipes.md
   - api.md
   - porting.md
   - performance.md
   - devices.md
+  - converters.md
+  - design.md
   - contributing.md
 validation:
   anchors: warn
