@@ -15,6 +15,8 @@ from jax.typing import ArrayLike
 from jaxpool._engine.passes import MOST_REPEATS, fence
 from jaxpool._geometry import Geometry, Sweep, ceil_div
 from jaxpool._kernels.arrays import VECTOR, positions, select
+from jaxpool._planning.passes import SUM
+from jaxpool._planning.plan import plan
 from jaxpool._planning.targets import Target
 from jaxpool._types import PyTree
 
@@ -22,7 +24,7 @@ Pool: TypeAlias = Callable[
     [Geometry, PyTree, PyTree], jax.Array
 ]  # of the cells and of per-window arrays
 
-LARGE_BYTES = 10 * 2**20
+LARGE_BYTES = 23 * 2**20  # of scratch
 STRIP_BYTES = 2**20
 
 
@@ -33,19 +35,29 @@ def rearranged(
     cells: PyTree,
     absent: PyTree,
     windows: PyTree = None,
+    arrays: int = 1,
 ) -> jax.Array:
-    """Runs `pool(geometry, cells, windows)`. `absent` holds what stands for no cell."""
+    """Runs `pool(geometry, cells, windows)`. `absent` holds what stands for no cell.
+
+    `arrays` is how many each pass writes.
+    """
     shape, sweeps = jax.tree.leaves(cells)[0].shape, geometry.trimmed().sweeps
     static = all(isinstance(length, int) for length in shape)
     if not (target.one_cpu and static and geometry.sliding):
         return pool(geometry, cells, windows)
     if math.prod(s.window / s.stride for s in sweeps) > MOST_REPEATS:
-        pool = partial(_in_strips, pool, target, absent)
+        pool = partial(_in_strips, pool, target, absent, arrays)
     return _in_long_rows(pool, target, geometry.trimmed(), cells, windows)
 
 
 def _in_strips(
-    pool: Pool, target: Target, absent: PyTree, geometry: Geometry, cells: PyTree, windows: PyTree
+    pool: Pool,
+    target: Target,
+    absent: PyTree,
+    arrays: int,
+    geometry: Geometry,
+    cells: PyTree,
+    windows: PyTree,
 ) -> jax.Array:
     """Loops over strips of the first long axis, so that what passes write stays in the cache.
 
@@ -53,7 +65,10 @@ def _in_strips(
     """
     x = jax.tree.leaves(cells)[0]
     size = x.size * x.dtype.itemsize
-    if size < LARGE_BYTES:
+    between = sorted(
+        math.prod(step.shape) for step in plan(geometry, x.shape, SUM.on(x.dtype), target)[:-1]
+    )
+    if sum(between[-2:]) * x.dtype.itemsize * arrays < LARGE_BYTES:
         return pool(geometry, cells, windows)
     axis = next(axis for axis, length in enumerate(x.shape) if length > 1)
     unpooled = Sweep(axis, x.shape[axis], x.shape[axis], 1, 1, 1, 0)

@@ -180,7 +180,15 @@ def _value(reducer: Mergeable[PyTree], target: Target, operands: _Operands) -> j
             geometry.input_shape((1,) * x.ndim), bool
         )  # in case that axis is cut into strips
     cells = (x, weights, mask)
-    return rearranged(value, target, geometry, cells, jax.tree.map(lambda _: 0, cells), parameter)
+    return rearranged(
+        value,
+        target,
+        geometry,
+        cells,
+        jax.tree.map(lambda _: 0, cells),
+        parameter,
+        len(reducer.identity(x.dtype)),
+    )
 
 
 def _slope(reducer: Mergeable[PyTree], target: Target, operands: _Operands) -> jax.Array:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -60,9 +60,9 @@ class _Line(NamedTuple):
     length: jax.Array
     start: jax.Array
     step: jax.Array
-    count: Any
-    first: Any  # no earlier point is near the array
-    needed: Any  # the most points, from there on, that any bin has near it
+    count: Number
+    first: Number  # no earlier point is near the array
+    needed: Number  # the most points, from there on, that any bin has near it
 
 
 def roi_align(
@@ -161,9 +161,8 @@ def _lines(sampling: _Sampling, target: Target, boxes: _Boxes) -> list[_Line]:
     rank, dtype, lines = len(sampling.frame.axes), boxes.corners.dtype, []
     for number, size in enumerate(sampling.frame.sizes):
         each = [level[number] for level in sampling.lengths]
-        length = take_rows(jnp.stack([jnp.asarray(n, np.int32) for n in each]), boxes.levels)[
-            :, None
-        ]
+        lengths = jnp.stack([jnp.asarray(n, np.int32) for n in each])
+        length = take_rows(lengths, boxes.levels)[:, None]
         start, end = (
             boxes.corners[:, n, None] - 0.5 * sampling.aligned for n in (number, rank + number)
         )
@@ -195,22 +194,16 @@ def _taps(
 ) -> Iterator[tuple[jax.Array, jax.Array, jax.Array]]:
     """The row, the weight and the presence of each corner around one point of each bin."""
     frame, inside, sides = sampling.frame, sampling.frame.along(0, boxes.valid[:, None]), []
-    for number, (line, k) in enumerate(
-        zip(lines, digits(point, [line.needed for line in lines]), strict=True)
-    ):
+    steps = digits(point, [line.needed for line in lines])
+    for number, (line, k) in enumerate(zip(lines, steps, strict=True)):
         dtype, last = line.start.dtype, (line.length - 1).astype(line.start.dtype)
         k = line.first + jnp.asarray(k).astype(dtype)
         at = line.start + (k + 0.5) * line.step
         inside &= frame.along(number, (at >= -1) & (at <= last + 1) & (k < line.count))
         at = jnp.where(at > last, last, jnp.where(at >= 0, at, 0))
-        low = jnp.floor(at)
-        share, low = (
-            1 / jnp.maximum(line.count, jnp.ones((), dtype)),
-            (low, jnp.minimum(low + 1, last)),
-        )
-        fraction = at - low[0]
-        weights = (frame.along(number, w * share) for w in (1 - fraction, fraction))
-        sides.append(list(zip(low, weights, strict=True)))
+        low, share = jnp.floor(at), 1 / jnp.maximum(line.count, jnp.ones((), dtype))
+        weights = (frame.along(number, w * share) for w in (1 - (at - low), at - low))
+        sides.append(list(zip((low, jnp.minimum(low + 1, last)), weights, strict=True)))
     lengths = [line.length[:, 0].astype(boxes.images.dtype) for line in lines]
     for corner in itertools.product(*sides):
         cells, weights = zip(*corner, strict=True)
@@ -230,7 +223,7 @@ def _over_points(
     return _loop(points, step, total)
 
 
-def _loop(count: PyTree, step: Callable[[PyTree, PyTree], PyTree], total: PyTree) -> PyTree:
+def _loop(count: Number, step: Callable[[PyTree, PyTree], PyTree], total: PyTree) -> PyTree:
     if isinstance(count, jax.Array):
         return lax.fori_loop(np.int32(0), count, step, total)
     return lax.scan(lambda total, n: (step(n, total), None), total, lax.iota(np.int32, count))[0]

@@ -107,6 +107,8 @@ class Sliding(Kernel):
         moves = [self._moves(block, origins) for block in blocks]
         leaves, structure = jax.tree.flatten(windows)
         short_rows = self.fenced and self._has_short_rows(leaves[0].shape)
+        if len(blocks) == 1 and any(s.length % s.stride != 0 for s in self.sweeps):
+            short_rows = False  # a crop would copy the result, which costs more than one term
         leaves = list(map(self._with_phase_axes, leaves))
         plane = [n if axis in moves[0] else 1 for axis, n in enumerate(leaves[0].shape)]
         counts = [count for _, count in moves[0].values()]
