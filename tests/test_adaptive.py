@@ -154,3 +154,11 @@ def test_output_lengths(rng):
 def test_output_lengths_of_a_narrow_dtype_and_of_a_whole_axis():
     assert jp.output_lengths(np.array([0, 255], np.uint8), 1, padding=3).tolist() == [0, 261]
     assert jp.output_lengths([0, 9], None).tolist() == [0, 1]
+
+
+def test_a_rows_padding_reaches_no_weight():
+    x, weights = np.array([[1, 3, np.nan]], np.float32), np.array([[1, 1, np.nan]], np.float32)
+    y, gradient = train(
+        lambda w: jp.adaptive_avg_pool(x, 1, axes=1, weights=w, lengths=[2]), weights
+    )
+    assert (y.tolist(), gradient.tolist()) == ([[2]], [[-0.5, 0.5, 0]])

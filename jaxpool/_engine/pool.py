@@ -21,7 +21,7 @@ from jaxpool._engine.reducer import Cells, Mergeable, Reducer
 from jaxpool._engine.staging import varying_together
 from jaxpool._engine.sums import window_sum
 from jaxpool._geometry import Bins, Geometry
-from jaxpool._kernels.arrays import select
+from jaxpool._kernels.arrays import positions, select
 from jaxpool._planning.targets import Target
 from jaxpool._types import Array, Count, Pooled, PyTree
 
@@ -61,6 +61,8 @@ def run(
     x = lax.convert_element_type(x, x.dtype)  # drops a weak type
     x, mask, weights, geometry = varying_together((x, mask, weights, geometry))
     geometry = _with_lengths_clipped(geometry)
+    if weights is not None:  # what lies past a row's end must not reach its weight's gradient
+        mask = _within_lengths(geometry, x.ndim, mask)
     geometry, x, mask, weights = prepare(geometry, options.pad_modes, target, x, mask, weights)
     default = reducer.default_empty(dtype)
 
@@ -101,6 +103,16 @@ def _with_lengths_clipped(geometry: Geometry) -> Geometry:
         for column, along in enumerate(geometry.windows)
     ]
     return dataclasses.replace(geometry, table=jnp.stack(columns, 1))
+
+
+def _within_lengths(geometry: Geometry, rank: int, mask: jax.Array | None) -> jax.Array | None:
+    for bins in geometry.windows:
+        if isinstance(bins, Bins) and (lengths := geometry.true_lengths(bins)) is not None:
+            inside = positions(rank, bins.axis, bins.length) < jnp.expand_dims(
+                lengths, range(1, rank)
+            )
+            mask = inside if mask is None else mask & inside
+    return mask
 
 
 def prepare(

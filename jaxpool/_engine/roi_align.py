@@ -55,12 +55,12 @@ class _Sampling:
 
 
 class _Line(NamedTuple):
-    """The points of each bin along one axis: point `k < count` is at `start + (k + 0.5) * step`."""
+    """The points of each bin along one axis: point `k` is at `start + (k + 0.5) * step`."""
 
     length: jax.Array
     start: jax.Array
     step: jax.Array
-    count: Number
+    points: Number
     first: Number  # no earlier point is near the array
     needed: Number  # the most points, from there on, that any bin has near it
 
@@ -199,9 +199,9 @@ def _taps(
         dtype, last = line.start.dtype, (line.length - 1).astype(line.start.dtype)
         k = line.first + jnp.asarray(k).astype(dtype)
         at = line.start + (k + 0.5) * line.step
-        inside &= frame.along(number, (at >= -1) & (at <= last + 1) & (k < line.count))
+        inside &= frame.along(number, (at >= -1) & (at <= last + 1) & (k < line.points))
         at = jnp.where(at > last, last, jnp.where(at >= 0, at, 0))
-        low, share = jnp.floor(at), 1 / jnp.maximum(line.count, jnp.ones((), dtype))
+        low, share = jnp.floor(at), 1 / jnp.maximum(line.points, jnp.ones((), dtype))
         weights = (frame.along(number, w * share) for w in (1 - (at - low), at - low))
         sides.append(list(zip((low, jnp.minimum(low + 1, last)), weights, strict=True)))
     lengths = [line.length[:, 0].astype(boxes.images.dtype) for line in lines]
