@@ -111,7 +111,9 @@ def test_an_empty_batch(pool):
 
 
 @each(CALLS)
-def test_a_repeated_eager_call_traces_nothing(name):
+def test_a_repeated_eager_call_traces_nothing(name, request):
+    if "fold" in name and jax.config.values["jax_remat3"] and jax.__version_info__ < (0, 12):
+        request.applymarker(pytest.mark.xfail(reason="this jax traces any checkpoint again"))
     expected = CALLS[name](X)
     with jax.no_tracing():
         assert_close(CALLS[name](X), expected, 0)
