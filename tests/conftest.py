@@ -26,11 +26,7 @@ def forget_programs():
 
 
 @pytest.fixture(
-    params=[
-        "native",
-        "accelerator",
-        pytest.param("plain", marks=pytest.mark.slow),
-    ]
+    params=["native", *(pytest.param(n, marks=pytest.mark.slow) for n in ("accelerator", "plain"))]
 )
 def target(request):
     """Runs a test with the plans of this device, and again with each other target's."""

@@ -227,7 +227,7 @@ def test_output_shape_passes_none_through():
             (61, 40, 3),
             {"window": (3, 3), "padding": 2, "pad_mode": "reflect", "axes": (0, 1)},
         ),
-        ("min", (130, 40), {"window": (9,), "stride": 2, "padding": "causal", "axes": (0,)}),
+        ("min", (130, 40), {"window": (21,), "stride": 2, "padding": "causal", "axes": (0,)}),
         ("std", (61, 40, 3), {"window": (3, 4), "padding": "same", "axes": (0, 1)}),
         ("avg", (11, 500), {"window": (70,), "padding": "causal", "axes": (1,)}),
     ],
