@@ -116,6 +116,8 @@ HALOS = {
     "blocks": lambda x: jp.max_pool(x, (16, 1), stride=(12, 1), padding="same"),
     "uneven phases": lambda x: jp.max_pool(x, (5, 2), stride=(7, 2), padding=(4, 0)),
     "avg": lambda x: jp.avg_pool(x, (3, 3), stride=2, padding="same"),
+    "uneven avg": lambda x: jp.avg_pool(x, (5, 2), stride=(7, 2), padding=(4, 0)),
+    "uneven edge": lambda x: jp.max_pool(x, (3, 3), stride=2, padding=1, pad_mode="edge"),
     "long avg": lambda x: jp.avg_pool(x, (13, 1), stride=1, padding="same"),
     "masked": lambda x: jp.avg_pool(x, (3, 3), stride=2, padding=1, where=x != 1),
     "lp": lambda x: jp.lp_pool(x, (3, 3), stride=2, padding=1),

@@ -9,8 +9,10 @@ import jax
 import numpy as np
 from jax import lax
 
+from jaxpool._kernels.arrays import sections
 from jaxpool._kernels.base import Kernel
 from jaxpool._kernels.fence import written_out
+from jaxpool._kernels.sliding import Sliding
 from jaxpool._planning.passes import INPUT, Pass, Plan
 from jaxpool._planning.targets import Target
 from jaxpool._types import PyTree
@@ -75,15 +77,39 @@ def backward(
     dtype: np.dtype,
 ) -> PyTree:
     """The input's cotangent, where `spread(visit, its result's cotangent)` is one visit's share."""
+
+    def share(visit: Visit, cotangent: PyTree) -> PyTree:
+        found = spread(visit, cotangent)
+        if not target.partitioned:
+            return found
+        return jax.tree.map(functools.partial(_sharded_like, visit.kernel, cotangent), found)
+
     cotangents, every = {len(plan): cotangent}, visits(plan)
     for source in reversed(range(len(plan))):
         readers = [visit for visit in every if visit.source == source]
         if source == INPUT and len(readers) == 1:
             readers = [readers[0]._replace(kernel=readers[0].kernel.rounding_to(dtype))]
-        shares = (spread(visit, cotangents[visit.result]) for visit in readers)
+        shares = (share(visit, cotangents[visit.result]) for visit in readers)
         total = functools.reduce(functools.partial(jax.tree.map, lax.add), shares)
         cotangents[source] = total if source == INPUT else fence(target, total)
     return fence_ends(plan, target, jax.tree.map(lambda x: x.astype(dtype), cotangents[INPUT]))
+
+
+def _sharded_like(kernel: Kernel, windows: PyTree, cells: jax.Array) -> jax.Array:
+    """Tells the partitioner to shard a strided pass's cells as its windows are.
+
+    The backward pass ends in a reshape. Sharding doesn't propagate through one whose blocks can't
+    be dealt evenly, and XLA then gathers the gradient. It does through this pad and select, which
+    XLA then removes.
+    """
+    if not isinstance(kernel, Sliding) or all(s.stride == 1 for s in kernel.sweeps):
+        return cells
+    spans = {s.axis: (0, s.length) for s in kernel.sweeps}
+    padded = sections(jax.tree.leaves(windows)[0], spans, 0)
+    if padded.shape != cells.shape:
+        return cells
+    always = lax.broadcasted_iota(np.int32, cells.shape, 0) >= 0  # a constant would fold too early
+    return lax.select(always, cells, padded.astype(cells.dtype))
 
 
 def fence_cotangent(plan: Plan, target: Target, cotangent: T) -> T:

@@ -153,10 +153,10 @@ def _result_types(*operands: PyTree, operation: _Operation) -> list[Any]:
 def _lower(
     on_cpu: bool, context: mlir.LoweringRuleContext, *values: Any, operation: _Operation
 ) -> PyTree:
-    devices = context.module_context.axis_context
-    one_device = isinstance(devices, mlir.ShardingContext) and devices.num_devices == 1
+    axes = context.module_context.axis_context
+    devices = axes.num_devices if isinstance(axes, mlir.ShardingContext) else 0  # 0 in `shard_map`
     target = operation.target or (CPU if on_cpu else ACCELERATOR)
-    target = dataclasses.replace(target, one_device=one_device)
+    target = dataclasses.replace(target, one_device=devices == 1, partitioned=devices > 1)
     return mlir.lower_fun(functools.partial(operation.function, target))(context, *values)
 
 

@@ -26,6 +26,7 @@ class Target:
             An accelerator may compute the input afresh for each reader, and round it differently.
         one_device: Whether the program is known to be unsharded, so that it may merge any axes. It
             is set as the program is lowered, and never changes the shapes of a plan's passes.
+        partitioned: Whether XLA is known to partition the program. It is set likewise.
         divides_roughly: Whether a float32 quotient may be off by a bit or two, as CUDA's is.
         boxes_at_once: How many boxes a loop over regions takes in one step, or None for all.
         drops_nan: The XLA reductions whose max and min can't be trusted with NaN.
@@ -38,6 +39,7 @@ class Target:
     fences: bool = False
     one_reading: bool = False
     one_device: bool = False
+    partitioned: bool = False
     divides_roughly: bool = False
     boxes_at_once: int | None = None
     drops_nan: frozenset[str] = frozenset()
