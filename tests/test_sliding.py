@@ -1,5 +1,6 @@
 """Sliding pools against the oracle."""
 
+import dataclasses
 from functools import partial
 
 import jax
@@ -8,7 +9,7 @@ import pytest
 
 import jaxpool as jp
 from jaxpool._checks.windows import parse_sliding
-from jaxpool._engine import images
+from jaxpool._engine import strips
 from jaxpool._planning.passes import FIRST
 from jaxpool._planning.plan import plan
 from jaxpool._planning.targets import CPU
@@ -86,11 +87,21 @@ def test_indices(target, rng):
 
 # Each is (shape, geometry, the kernels of a maximum's passes), and has over 4096 elements.
 FORMULATIONS = {
-    "one N-d pass": ((2, 17, 16, 8), {"window": (3, 3), "stride": 2, "padding": 1}, ["Taps"]),
+    "one N-d pass": ((2, 18, 16, 8), {"window": (3, 3), "stride": 2, "padding": 1}, ["Taps"]),
     "a pass per axis": (
         (8, 17, 16, 2),
         {"window": (3, 3), "stride": 2, "padding": 1},
         ["Taps"] * 2,
+    ),
+    "padded at both ends": (
+        (2, 17, 17, 8),
+        {"window": (3, 3), "stride": 2, "padding": 1},
+        ["PaddedTaps"],
+    ),
+    "padded widely": (
+        (4, 11, 12, 8),
+        {"window": (7, 9), "stride": 1, "padding": (3, 10)},
+        ["PaddedTaps"] * 2,
     ),
     "no overlap": ((1, 64, 64, 4), {"window": (2, 2)}, ["Taps"]),
     "blocks": ((8, 3, 74, 4), {"window": (1, 37)}, ["Blocks", "Taps"]),
@@ -104,7 +115,11 @@ FORMULATIONS = {
         {"window": (1, 100), "stride": 40, "padding": (0, 13), "ceil_mode": True},
         ["Blocks", "Taps", "Taps"],
     ),
-    "split": ((8, 1, 150, 4), {"window": (1, 67), "stride": 1, "padding": "same"}, ["Taps"] * 4),
+    "split": (
+        (8, 1, 150, 4),
+        {"window": (1, 67), "stride": 1, "padding": "same"},
+        ["Taps", "Taps", "PaddedTaps", "Taps"],
+    ),
     "split with holes": (
         (400, 1, 3, 4),
         {"window": (1, 23), "stride": 1, "dilation": 4, "padding": (0, 90)},
@@ -120,7 +135,9 @@ def test_every_formulation(target, name, op):
     shape, geometry, kernels = FORMULATIONS[name]
     defaults = {"stride": None, "padding": 0, "dilation": 1, "ceil_mode": False, "axes": (1, 2)}
     geometry = defaults | geometry
-    passes = plan(parse_sliding(shape, **geometry), shape, FIRST, CPU)
+    passes = plan(
+        parse_sliding(shape, **geometry), shape, FIRST, dataclasses.replace(CPU, one_device=True)
+    )
     assert [type(read.kernel).__name__ for step in passes for read in step.reads] == kernels
     rng = np.random.default_rng(0)
     x = tied(rng, shape)
@@ -225,7 +242,7 @@ def test_output_shape_passes_none_through():
         (
             "avg",
             (61, 40, 3),
-            {"window": (3, 3), "padding": 2, "pad_mode": "reflect", "axes": (0, 1)},
+            {"window": (4, 3), "padding": 2, "pad_mode": "reflect", "axes": (0, 1)},
         ),
         ("min", (130, 40), {"window": (21,), "stride": 2, "padding": "causal", "axes": (0,)}),
         ("std", (61, 40, 3), {"window": (3, 4), "padding": "same", "axes": (0, 1)}),
@@ -234,8 +251,8 @@ def test_output_shape_passes_none_through():
 )
 @pytest.mark.parametrize("masked", [False, True])
 def test_large_images_are_pooled_in_strips(monkeypatch, op, shape, geometry, masked):
-    monkeypatch.setattr(images, "LARGE_BYTES", 2**10)
-    monkeypatch.setattr(images, "STRIP_BYTES", 2**12)
+    monkeypatch.setattr(strips, "LARGE_BYTES", 2**10)
+    monkeypatch.setattr(strips, "STRIP_BYTES", 2**12)
     rng, geometry = np.random.default_rng(0), {"stride": 1} | geometry
     x, options = tied(rng, shape, special=op in ("max", "min")), {"ddof": 0} if op == "std" else {}
     if masked:
@@ -243,3 +260,37 @@ def test_large_images_are_pooled_in_strips(monkeypatch, op, shape, geometry, mas
     check_sliding(rng, op, x, geometry, **options)
     pool = partial(getattr(jp, f"{op}_pool"), **geometry, **options)
     assert "while" in jax.jit(pool).lower(x).as_text()
+
+
+@pytest.mark.parametrize("mode", PAD_MODES[1:])
+@pytest.mark.parametrize(
+    ("shape", "geometry"),
+    [
+        ((61, 20, 3), {"window": (5, 3), "stride": (2, 1), "padding": (7, 1), "axes": (0, 1)}),
+        ((9, 12, 31), {"window": (3, 4), "stride": 1, "padding": "same", "axes": (2, 1)}),
+    ],
+    ids=["rows", "batch"],
+)
+def test_a_large_sum_fills_its_padding_strip_by_strip(monkeypatch, shape, geometry, mode):
+    monkeypatch.setattr(strips, "LARGE_BYTES", 2**14)
+    monkeypatch.setattr(strips, "STRIP_BYTES", 2**12)
+    rng, geometry = np.random.default_rng(0), geometry | {"pad_mode": mode}
+    x = tied(rng, shape)
+    check_sliding(rng, "avg", x, geometry)
+    pool = partial(jp.sum_pool, **geometry)
+    assert "in_strips" in str(jax.make_jaxpr(pool)(x))
+    assert_close(jax.vmap(pool)(x[None].astype(np.int16))[0], pool(x), 0)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.bool_])
+@pytest.mark.parametrize("op", ["max", "min", "sum"])
+def test_narrow_images_with_long_rows(op, dtype):
+    x = (
+        np.random.default_rng(0)
+        .integers(0, 256 if dtype != np.bool_ else 2, (9, 90, 3))
+        .astype(dtype)
+    )
+    geometry = {"window": (3, 4), "stride": 1, "padding": ((2, 0), (1, 5)), "axes": (0, 1)}
+    windows = oracle.sliding(x.shape, **geometry)
+    expected = oracle.pool(op, x.astype(np.float32), windows, (0, 1), empty=0).values
+    assert_close(getattr(jp, f"{op}_pool")(x, **geometry, empty=0), expected, 0)

@@ -144,7 +144,7 @@ def _copies(x: jax.Array, axis: int, mode: str, start: int, size: int) -> jax.Ar
         return jnp.broadcast_to(end(leading, 1), replaced(x.shape, axis, size))
     skip = int(mode == "reflect")
     if jax.export.is_symbolic_dim(x.shape[axis]):
-        return jnp.take(x, _sources(jnp.arange(size) + start, length, mode), axis, mode="clip")
+        return jnp.take(x, sources(jnp.arange(size) + start, length, mode), axis, mode="clip")
     if size + skip <= length:
         return (
             end(not leading, size) if mode == "wrap" else lax.rev(end(leading, size, skip), [axis])
@@ -157,8 +157,10 @@ def _copies(x: jax.Array, axis: int, mode: str, start: int, size: int) -> jax.Ar
     return section(jnp.tile(period, repeats), axis, phase, size, 0)
 
 
-def _sources(at: jax.Array, length: int, mode: str) -> jax.Array:
+def sources(at: jax.Array, length: int, mode: str) -> jax.Array:
     """The cell that each position copies."""
+    if mode == "edge":
+        return at.clip(0, length - 1)
     if mode == "wrap":
         return at % length
     mirror = 2 * length - (2 if mode == "reflect" else 1)

@@ -13,6 +13,7 @@ from jaxpool._kernels.arrays import sections
 from jaxpool._kernels.base import Kernel
 from jaxpool._kernels.fence import written_out
 from jaxpool._kernels.sliding import Sliding
+from jaxpool._kernels.taps import Copy
 from jaxpool._planning.passes import INPUT, Pass, Plan
 from jaxpool._planning.targets import Target
 from jaxpool._types import PyTree
@@ -56,6 +57,11 @@ def fence_ends(plan: Plan, target: Target, x: T) -> T:
     """
     repeats = math.prod(sum(read.kernel.overlap for read in step.reads) for step in plan)
     return fence(target, x) if repeats > MOST_REPEATS else x
+
+
+def fence_input(plan: Plan, target: Target, x: T) -> T:
+    """As `fence_ends`, unless the first pass is a copy, which may as well compute its input."""
+    return x if isinstance(plan[0].reads[0].kernel, Copy) else fence_ends(plan, target, x)
 
 
 def forward(

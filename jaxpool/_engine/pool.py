@@ -10,15 +10,16 @@ import numpy as np
 from jax import lax
 
 from jaxpool._dtypes import is_float, widen, widened
-from jaxpool._engine import counts
+from jaxpool._engine import counts, strips
 from jaxpool._engine.borders import fill_padding
 from jaxpool._engine.boundary import Layout, launch
 from jaxpool._engine.first_max import first_max
+from jaxpool._engine.images import overlaps
 from jaxpool._engine.integers import clipped
 from jaxpool._engine.merges import merge
 from jaxpool._engine.ranks import ranked
 from jaxpool._engine.reducer import Cells, Mergeable, Reducer
-from jaxpool._engine.staging import varying_together
+from jaxpool._engine.staging import staged_linear, transposed, varying_together
 from jaxpool._engine.sums import window_sum
 from jaxpool._geometry import Bins, Geometry
 from jaxpool._kernels.arrays import positions, select
@@ -56,6 +57,43 @@ def run(
     options: Options, target: Target | None, x: jax.Array, geometry: Geometry, operands: Operands
 ) -> Pooled:
     """`pool`, inside the jit boundary."""
+    if not _fills_strips(options, x, geometry, operands):
+        return _run(options, target, x, geometry, operands)
+
+    def whole(target: Target, geometry: Geometry, x: jax.Array) -> PyTree:
+        return _run(options, target, x, geometry, Operands())
+
+    def forward(target: Target, geometry: Geometry, x: jax.Array) -> jax.Array:
+        if not target.one_cpu:
+            return whole(target, geometry, x)
+        return strips.in_strips(
+            lambda strip, x, _: whole(target, strip, x), 0, geometry, x, None, options.pad_modes
+        )
+
+    y = jax.ShapeDtypeStruct(
+        geometry.output_shape(x.shape), options.reducer.result_dtype(x.dtype, None)
+    )
+    x = lax.convert_element_type(x, x.dtype)
+    return staged_linear("in_strips", forward, transposed(whole, x), target, y, geometry, x)
+
+
+def _fills_strips(options: Options, x: jax.Array, geometry: Geometry, operands: Operands) -> bool:
+    """Whether a CPU should fill the padding of one strip at a time, and not of a copy of all x."""
+    if not (options.reducer.linear and set(options.pad_modes) - {"ignore"}):
+        return False
+    if jax.tree.leaves(operands) or options.min_count > 1 or not isinstance(x.size, int):
+        return False
+    along = zip(geometry.sweeps, geometry.padding, options.pad_modes, strict=True)
+    complete = all(
+        s.inside if mode == "ignore" else s.span <= s.length + sum(pair) for s, pair, mode in along
+    )
+    scratch = 2 * x.size * widened(x.dtype).itemsize  # the copy, and a pass
+    return complete and overlaps(geometry) and strips.pay_for(scratch)
+
+
+def _run(
+    options: Options, target: Target | None, x: jax.Array, geometry: Geometry, operands: Operands
+) -> Pooled:
     reducer, (mask, weights, empty, parameter) = options.reducer, operands
     dtype = reducer.result_dtype(x.dtype, None if weights is None else weights.dtype)
     x = lax.convert_element_type(x, x.dtype)  # drops a weak type

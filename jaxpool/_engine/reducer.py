@@ -84,6 +84,7 @@ class Reducer(abc.ABC):
     # Whether it picks cells, and so leaves it to the engine to pass over absent ones.
     selects: ClassVar[bool] = False
     gives_indices: ClassVar[bool] = False
+    linear: ClassVar[bool] = False  # in x
 
     def result_dtype(self, dtype: np.dtype, weights: np.dtype | None) -> np.dtype:
         return mean_dtype(dtype)

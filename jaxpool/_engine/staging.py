@@ -72,10 +72,10 @@ def staged_linear(
     `transpose(target, constants, cotangent)` is its backward pass. Either may be None, and JAX then
     derives it from the other.
     """
-    function = function or _transposed(transpose, results)
+    function = function or transposed(transpose, results)
     if target is not None and target.portable:
         return function(target, constants, x)
-    transpose = transpose or _transposed(function, x)
+    transpose = transpose or transposed(function, x)
     leaves, structure = jax.tree.flatten((constants, x))
     operation = _Operation(
         name,
@@ -111,7 +111,7 @@ def _flat(function: Callable[..., PyTree], structure: Any) -> Flat:
     return lambda target, *arrays: jax.tree.leaves(function(target, *structure.unflatten(arrays)))
 
 
-def _transposed(function: Any, argument: PyTree) -> Callable[[Target, PyTree, PyTree], PyTree]:
+def transposed(function: Any, argument: PyTree) -> Callable[[Target, PyTree, PyTree], PyTree]:
     """The transpose of a linear function whose argument is shaped like this one."""
     specs, structure = _specs(argument), jax.tree.structure(argument)
 

@@ -113,7 +113,7 @@ class _Sum:
             )
 
         steps = plan(geometry, x.shape, SUM.on(x.dtype), target)
-        y = passes.forward(steps, target, passes.fence_ends(steps, target, x), run)[-1]
+        y = passes.forward(steps, target, passes.fence_input(steps, target, x), run)[-1]
         y = divide(y, self.divisor if divisors is None else divisors, target)
         return passes.fence_ends(steps, target, y.astype(self.dtype))
 

@@ -1,5 +1,6 @@
 """The array operations that kernels share."""
 
+import functools
 from collections.abc import Sequence
 from typing import TypeAlias, TypeVar
 
@@ -117,3 +118,15 @@ def real_windows(sweep: Sweep) -> tuple[int, int]:
     """The range of windows whose first tap is a real cell."""
     first = min(max(-(sweep.start // sweep.stride), 0), sweep.count)
     return first, min(max(-((sweep.start - sweep.length) // sweep.stride), first), sweep.count)
+
+
+def is_real(rank: int, tap: Sequence[Sweep]) -> jax.Array:
+    """Whether the first tap of each window is a real cell, if some are not."""
+    tests = []
+    for s in tap:
+        (first, stop), at = real_windows(s), positions(rank, s.axis, s.count)
+        if first > 0:
+            tests.append(at >= first)
+        if stop < s.count:
+            tests.append(at < stop)
+    return functools.reduce(lax.bitwise_and, tests)

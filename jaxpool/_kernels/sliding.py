@@ -30,6 +30,7 @@ from jaxpool._kernels.base import Kernel, Monoid, Tap, Term
 from jaxpool._kernels.fence import written_out
 from jaxpool._types import PyTree
 
+MOST_PADDED_READS = 5  # in one loop, on a CPU
 T = TypeVar("T")
 
 
@@ -114,11 +115,14 @@ class Sliding(Kernel):
         counts = [count for _, count in moves[0].values()]
         view = jax.tree.map(lambda x, fill: self._blocked(x, origins, counts, fill), cells, filler)
 
+        static = self.fenced and all(isinstance(n, int) for x in leaves for n in x.shape)
+        static = static and not any(s.symbolic for s in self.sweeps)
+        slow = static and (short_rows or cells is not None or self._pads_slowly(leaves, moves))
+
         def moved(x: jax.Array) -> list[jax.Array]:
             # XLA:CPU reads through a pad by masked loads, one element at a time if those are
             # narrow or the rows short. And it writes out a pad that a term uses twice.
-            slow = x.dtype.itemsize < 4 or short_rows or cells is not None
-            once = self.fenced and slow and not any(s.symbolic for s in self.sweeps)
+            once = slow or (static and x.dtype.itemsize < 4)
             return _padded_once(x, moves) if once else [sections(x, move, 0) for move in moves]
 
         def shares(block: Block, move: Spans, windows: tuple[jax.Array, ...]) -> T:
@@ -163,6 +167,16 @@ class Sliding(Kernel):
             )
             for s, origin, start in zip(self.sweeps, origins, block.starts, strict=True)
         }
+
+    def _pads_slowly(self, windows: list[jax.Array], moves: list[Spans]) -> bool:
+        """Whether LLVM stops vectorising if each move reads through a pad. These were measured."""
+        leading = any(start < 0 for move in moves for start, _ in move.values())
+        narrow = any(x.dtype.itemsize < 4 for x in windows)
+        return (
+            len(moves) > MOST_PADDED_READS
+            or (len(moves) > 2 and leading and bool(self._phase_axes))
+            or (narrow and 1 < windows[0].shape[-1] <= 2 * VECTOR)
+        )
 
     def _has_short_rows(self, shape: Shape) -> bool:
         """Whether a strided axis has less than a vector of elements after it."""

@@ -1,7 +1,9 @@
 """Small windows, written out as one strided slice per tap."""
 
+import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -9,14 +11,28 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
+from jaxpool._dtypes import is_float
 from jaxpool._geometry import Sweep
-from jaxpool._kernels.arrays import pad, rank_of, read_tap, real_windows, select, sliced
-from jaxpool._kernels.base import Combine, Term
+from jaxpool._kernels.arrays import (
+    is_real,
+    pad,
+    rank_of,
+    read_tap,
+    real_windows,
+    sections,
+    select,
+    sliced,
+)
+from jaxpool._kernels.base import Combine, Monoid, Tap, Term
+from jaxpool._kernels.fence import written_out
 from jaxpool._kernels.sliding import Sliding
 from jaxpool._types import PyTree
 
 T = TypeVar("T")
+
+SHORTEST_COPIED_ROW = 256
 
 
 @dataclass(frozen=True)
@@ -66,3 +82,54 @@ class Taps(Sliding):
             return jax.tree.map(lambda x, fill: pad(x, fill, missing), found, identity)
 
         return functools.reduce(combine, itertools.starmap(terms, enumerate(self.each_tap())))
+
+
+@dataclass(frozen=True)
+class PaddedTaps(Taps):
+    """`Taps` over a padded copy of the cells, so that XLA:CPU's loop has no branch.
+
+    Each read through a pad is one. With too many, LLVM no longer vectorises a loop that compares.
+    """
+
+    def fold(
+        self,
+        term: Term[T],
+        combine: Combine[T],
+        identity: PyTree,
+        cells: PyTree,
+        windows: PyTree = None,
+    ) -> T:
+        spans = {s.axis: (s.start, s.span) for s in self.sweeps}
+        padded = jax.tree.map(lambda x: written_out(sections(x, spans, 0)), cells)
+        inside = Taps(tuple(dataclasses.replace(s, length=s.span, start=0) for s in self.sweeps))
+        taps = list(self.each_tap())
+
+        def where_real(number: Tap, cells: PyTree, windows: PyTree) -> T:
+            found, tap = term(number, cells, windows), taps[int(number)]
+            if all(s.inside for s in tap):
+                return found
+            real = is_real(rank_of(cells), tap)
+            return jax.tree.map(functools.partial(select, real), found, identity)
+
+        return inside.fold(where_real, combine, identity, padded, windows)
+
+
+@dataclass(frozen=True)
+class Copy(Taps):
+    """Windows of one tap at stride 1: a copy of the cells, padded or cropped."""
+
+    def reduce(self, x: jax.Array, monoid: Monoid, identity: np.ndarray) -> jax.Array:
+        row = math.prod(x.shape[max(s.axis for s in self.sweeps) :])
+        integers = x.dtype.itemsize < 4 and not is_float(x.dtype)
+        if not (self.fenced and integers and isinstance(row, int) and row >= SHORTEST_COPIED_ROW):
+            return super().reduce(x, monoid, identity)
+        # XLA:CPU pads narrow elements one at a time, but copies whole rows into an array.
+        real = sliced(
+            x, {s.axis: (max(s.start, 0), min(s.start + s.count, s.length), 1) for s in self.sweeps}
+        )
+        shape, at = list(x.shape), [0] * x.ndim
+        for s in self.sweeps:
+            shape[s.axis], at[s.axis] = s.count, max(-s.start, 0)
+        return lax.dynamic_update_slice(
+            written_out(jnp.full(shape, identity)), written_out(real), at
+        )

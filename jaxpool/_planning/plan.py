@@ -6,7 +6,7 @@ from jaxpool._geometry import Geometry, Shape, Sweep
 from jaxpool._kernels.base import Kernel
 from jaxpool._kernels.blocks import Blocks
 from jaxpool._kernels.loop import Loop
-from jaxpool._kernels.taps import Taps
+from jaxpool._kernels.taps import Copy, Taps
 from jaxpool._kernels.whole import Whole
 from jaxpool._planning.binomial import add_binomial
 from jaxpool._planning.footprints import add_footprint, runs
@@ -33,7 +33,10 @@ def plan(geometry: Geometry, shape: Shape, algebra: Algebra, target: Target) -> 
     geometry, builder, source = geometry.trimmed(), Builder(shape), INPUT
     if algebra.monoid and pads_first(geometry, shape, algebra, target):
         spans = tuple(Sweep(s.axis, s.length, s.span, 1, 1, 1, s.start) for s in geometry.sweeps)
-        source, geometry = builder.add(Read(Taps(spans), INPUT)), geometry.inside()
+        source, geometry = (
+            builder.add(Read(Copy(spans, fenced=target.one_cpu), INPUT)),
+            geometry.inside(),
+        )
     rule = (ForVectors if target.rule == "vectors" else ForTraffic)(
         builder, geometry, algebra, target
     )

@@ -8,7 +8,8 @@ from jaxpool._geometry import Bins, Geometry, Shape, Sweep
 from jaxpool._kernels.arrays import VECTOR
 from jaxpool._kernels.base import Kernel
 from jaxpool._kernels.blocks import Blocks
-from jaxpool._kernels.taps import Taps
+from jaxpool._kernels.sliding import MOST_PADDED_READS
+from jaxpool._kernels.taps import PaddedTaps, Taps
 from jaxpool._kernels.whole import Whole
 from jaxpool._planning.passes import INPUT, Algebra
 from jaxpool._planning.rule import SHORTEST_TILE, Rule, taps
@@ -19,8 +20,8 @@ MOST_TAPS = 9
 MOST_STRIDED_TAPS = 16
 MOST_BLOCKS = 4
 MERGE_RADIX = 7
-MOST_PADDED_TAPS = 5
-MOST_PADDED_GROWTH = 1.5
+MOST_PADDED_GROWTH = 1.5  # of a padded copy that every pass then carries
+MOST_PASS_GROWTH = 4  # of one that a single pass reads
 
 
 class ForVectors(Rule):
@@ -28,8 +29,9 @@ class ForVectors(Rule):
 
     1. Axes share a pass if they have `MOST_TAPS` taps or fewer together, and all are strided. For
        narrow elements, or with less than a vector of them after the last pooled axis, they must
-       also be unpadded and not overlap.
-    2. One axis is a chain of `Taps` up to `MOST_TAPS`, or `MOST_STRIDED_TAPS` with a stride.
+       also be unpadded and not overlap. A monoid's also share one if unpadded and at stride 1.
+    2. One axis is a chain of `Taps` up to `MOST_TAPS`, or `MOST_STRIDED_TAPS` with a stride. One
+       that compares, and would read through padding more than `MOST_PADDED_READS` times, pads first.
     3. A longer window that spans up to `MOST_BLOCKS` strides is `Blocks`, which for a monoid is
        `reduce_window`. But a maximum that vectorises is faster split.
     4. Any other is split, so that the cost grows with the logarithm of the window.
@@ -39,12 +41,14 @@ class ForVectors(Rule):
         tiles = all(s.inside and s.extent <= s.stride for s in sweeps)
         vectors = self._vectorises(max(self.geometry.axes), INPUT) and not self.algebra.narrow
         strided = all(sweep.stride > 1 or sweep.window == 1 for sweep in sweeps)
-        return taps(sweeps) <= MOST_TAPS and strided and (vectors or tiles)
+        return taps(sweeps) <= MOST_TAPS and (
+            (strided and (vectors or tiles)) or self._reads_plainly(sweeps)
+        )
 
     def kernel_or_split(self, sweeps: tuple[Sweep, ...], source: int) -> Kernel | Split:
         sweep, simple = sweeps[0], self.algebra.arrays == 1
         if taps(sweeps) <= (MOST_STRIDED_TAPS if simple and sweep.stride > 1 else MOST_TAPS):
-            return Taps(sweeps, fenced=self.target.one_cpu)
+            return self._taps(sweeps)
         if sweep.whole:
             return self.whole(sweeps)
         few_blocks = sweep.extent <= MOST_BLOCKS * sweep.stride and tile(sweep) < SHORTEST_TILE
@@ -60,6 +64,24 @@ class ForVectors(Rule):
         # They are slower, unless XLA would write out a list of coordinates that several share.
         return not self.algebra.monoid and not self._vectorises(bins.axis, source)
 
+    def _reads_plainly(self, sweeps: tuple[Sweep, ...]) -> bool:
+        """Whether a monoid's taps are whole rows, with no padding and no stride."""
+        if not self.algebra.monoid or any(
+            s.symbolic or not s.inside or s.stride > 1 for s in sweeps
+        ):
+            return False
+        last = max(sweeps, key=lambda sweep: sweep.axis)
+        row = last.count * self.builder.elements_after(INPUT, last.axis)
+        return is_symbolic_dim(row) or row >= 2 * VECTOR
+
+    def _taps(self, sweeps: tuple[Sweep, ...]) -> Kernel:
+        kernel = Taps(sweeps, fenced=self.target.one_cpu)
+        if self.algebra.monoid or not kernel.fenced or any(s.symbolic for s in sweeps):
+            return kernel
+        overhanging = sum(not all(s.inside for s in tap) for tap in kernel.each_tap())
+        copy = overhanging > MOST_PADDED_READS and _growth(sweeps) < MOST_PASS_GROWTH
+        return PaddedTaps(sweeps, fenced=True) if copy else kernel
+
     def _vectorises(self, axis: int, source: int) -> bool:
         row = self.builder.elements_after(source, axis)
         return is_symbolic_dim(row) or row >= VECTOR
@@ -73,11 +95,25 @@ def pads_first(geometry: Geometry, shape: Shape, algebra: Algebra, target: Targe
     sweeps = geometry.sweeps
     if target.rule != "vectors" or not geometry.sliding or any(s.symbolic for s in sweeps):
         return False
-    many = algebra.arrays > 1 or geometry.footprint is not None
+    row = math.prod(shape[max(geometry.axes) + 1 :])
+    # With few channels, a copy and one pass beat two masked passes.
+    one_pass = (
+        algebra.monoid
+        and len(sweeps) > 1
+        and taps(sweeps) <= MOST_TAPS
+        and all(s.stride == s.dilation == 1 for s in sweeps)
+        and not is_symbolic_dim(row)
+        and row < 4 * VECTOR
+    )
+    always = one_pass or algebra.arrays > 1 or geometry.footprint is not None
 
     def slow(sweep: Sweep) -> bool:
-        long_row = math.prod(shape[sweep.axis + 1 :]) == 1 and sweep.window > MOST_PADDED_TAPS
-        return many or (sweep.stride == 1 and (algebra.narrow or long_row))
+        long_row = math.prod(shape[sweep.axis + 1 :]) == 1 and sweep.window > MOST_PADDED_READS
+        return always or (sweep.stride == 1 and (algebra.narrow or long_row))
 
-    growth = math.prod(s.span / s.length for s in sweeps)
-    return growth < MOST_PADDED_GROWTH and any(slow(s) for s in sweeps if not s.inside)
+    return _growth(sweeps) < MOST_PADDED_GROWTH and any(slow(s) for s in sweeps if not s.inside)
+
+
+def _growth(sweeps: tuple[Sweep, ...]) -> float:
+    """The size of an array with its padding, over that without."""
+    return math.prod(s.span / s.length for s in sweeps)

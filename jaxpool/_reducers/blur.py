@@ -11,6 +11,8 @@ from jaxpool._reducers.mean import over_total
 
 @dataclass(frozen=True)
 class Blur(Reducer):
+    linear = True
+
     def reduce(self, windows: Windows, cells: Cells) -> Result:
         x, wide = cells.x, widened(cells.dtype)
         present = windows.presence(jnp.finfo(wide).dtype)

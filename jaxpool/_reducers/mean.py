@@ -13,6 +13,7 @@ from jaxpool._reducers.sum import weighted
 
 @dataclass(frozen=True)
 class Mean(Reducer):
+    linear = True
     count_padding: bool = False
 
     def reduce(self, windows: Windows, cells: Cells) -> Result:

@@ -14,6 +14,8 @@ from jaxpool._engine.reducer import Cells, Reducer, Result, Windows
 
 @dataclass(frozen=True)
 class Sum(Reducer):
+    linear = True
+
     def result_dtype(self, dtype: np.dtype, weights: np.dtype | None) -> np.dtype:
         if weights is None or is_float(dtype):
             return sum_dtype(dtype)
