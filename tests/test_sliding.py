@@ -118,13 +118,24 @@ FORMULATIONS = {
     "split": (
         (8, 1, 150, 4),
         {"window": (1, 67), "stride": 1, "padding": "same"},
-        ["Taps", "Taps", "PaddedTaps", "Taps"],
+        ["PaddedTaps", "Taps", "PaddedTaps", "Taps"],
     ),
     "split with holes": (
         (400, 1, 3, 4),
         {"window": (1, 23), "stride": 1, "dilation": 4, "padding": (0, 90)},
         ["Taps"] * 3,
     ),
+    "long rows": (
+        (9, 13, 12, 3),
+        {"window": (3, 5), "stride": (2, 1), "dilation": (1, 2), "padding": (1, 4)},
+        ["PaddedTaps", "Taps"],
+    ),
+    "a copy and one pass": (
+        (2, 9, 14, 20),
+        {"window": (3, 3), "stride": 1, "padding": 1},
+        ["Taps"] * 2,
+    ),
+    "frames": ((5, 3, 900), {"window": (400,), "stride": 160, "axes": (2,)}, ["Blocks", "Taps"]),
     "whole": ((4, 20, 20, 4), {"window": (20, 20)}, ["Whole"]),
 }
 

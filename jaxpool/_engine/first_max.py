@@ -16,11 +16,12 @@ import numpy as np
 from jaxpool._dtypes import index_dtype, limits
 from jaxpool._engine import passes, winners
 from jaxpool._engine.forward_mode import in_both_modes
-from jaxpool._engine.images import rearranged
+from jaxpool._engine.images import LongRows, rearranged
 from jaxpool._engine.staging import staged, staged_linear
 from jaxpool._engine.winners import Cells, no_winner
 from jaxpool._geometry import Bins, Geometry, Shape
 from jaxpool._kernels.arrays import flat_positions, select
+from jaxpool._kernels.taps import Taps
 from jaxpool._planning.passes import ANY_ORDER, EXTREME, FIRST, Pass, Plan
 from jaxpool._planning.plan import plan
 from jaxpool._planning.rule import grows
@@ -61,6 +62,17 @@ class _Search:
     def plan(self, geometry: Geometry, target: Target) -> Plan:
         algebra = ANY_ORDER if self.by_index(geometry) else FIRST
         return plan(geometry, self.shape, algebra.on(self.dtype), target)
+
+    def long_rows(self, geometry: Geometry, target: Target) -> LongRows | None:
+        """How to merge the channels, if that pays and leaves the tap numbers as they are."""
+        kernels = [visit.kernel for visit in passes.visits(self.plan(geometry, target))]
+        if (
+            self.with_indices
+            or self.by_index(geometry)
+            or not all(isinstance(k, Taps) for k in kernels)
+        ):
+            return None
+        return LongRows.of(geometry, self.shape, target)
 
     def slots(self, geometry: Geometry, target: Target) -> dict[str, jax.ShapeDtypeStruct]:
         """Names each pass's tap numbers by their type, so that targets share what they can."""
@@ -133,10 +145,15 @@ def _find_winners(
             taps.append(found)
             return cells
 
-        cells = passes.fence_ends(steps, target, Cells(x, mask))
+        cells = Cells(x, mask)
+        if rows := search.long_rows(geometry, target):
+            steps, cells = rows.passes(steps), rows.merge(cells, x.shape[rows.axis])
+        cells = passes.fence_ends(steps, target, cells)
         if dtype is not None:
             cells = cells._replace(indices=flat_positions(x.shape, geometry.axes, dtype))
         values, _, indices = passes.forward(steps, target, cells, run)[-1]
+        if rows:
+            values, taps = rows.split((values, taps))
         if search.with_indices:
             assert indices is not None
             indices = select(indices != no_winner(indices.dtype), indices, -1)
@@ -159,6 +176,10 @@ def _route_to_winners(
         by_slot, geometry = saved
         steps = search.plan(geometry, target)
         taps = [by_slot[name] for name in search.slots(geometry, target)]
+        if rows := search.long_rows(geometry, target):
+            return rows.split(
+                winners.route(rows.passes(steps), target, *rows.merge((taps, cotangent)))
+            )
         return winners.route(steps, target, taps, cotangent)
 
     x = jax.ShapeDtypeStruct(search.shape, cotangent.values.dtype)

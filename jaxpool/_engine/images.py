@@ -2,17 +2,19 @@
 
 import dataclasses
 import math
+from dataclasses import dataclass
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 
 from jaxpool._engine import strips
-from jaxpool._engine.passes import MOST_REPEATS, fence
+from jaxpool._engine.passes import MOST_REPEATS
 from jaxpool._engine.strips import Pool
-from jaxpool._geometry import Geometry, Sweep
+from jaxpool._geometry import Geometry, Shape, Sweep
 from jaxpool._kernels.arrays import VECTOR
-from jaxpool._planning.passes import SUM
+from jaxpool._kernels.fence import written_out
+from jaxpool._planning.passes import SUM, Pass, Plan, Read
 from jaxpool._planning.plan import plan
 from jaxpool._planning.targets import Target
 from jaxpool._types import PyTree
@@ -32,12 +34,20 @@ def rearranged(
     `arrays` is how many each pass writes.
     """
     shape = jax.tree.leaves(cells)[0].shape
-    static = all(isinstance(length, int) for length in shape)
-    if not (target.one_cpu and static and geometry.sliding):
+    if not _may_rearrange(geometry, shape, target):
         return pool(geometry, cells, windows)
+    geometry = geometry.trimmed()
     if overlaps(geometry):
         pool = partial(_in_strips_if_large, pool, target, absent, arrays)
-    return _in_long_rows(pool, target, geometry.trimmed(), cells, windows)
+    if (rows := LongRows.of(geometry, shape, target)) is None:
+        return pool(geometry, cells, windows)
+    count = geometry.output_shape(shape)[rows.axis]
+    merged = dataclasses.replace(geometry, windows=rows.sweeps(geometry.sweeps))
+    return rows.split(pool(merged, rows.merge(cells, shape[rows.axis]), rows.merge(windows, count)))
+
+
+def _may_rearrange(geometry: Geometry, shape: Shape, target: Target) -> bool:
+    return target.one_cpu and geometry.sliding and all(isinstance(n, int) for n in shape)
 
 
 def overlaps(geometry: Geometry) -> bool:
@@ -61,31 +71,58 @@ def _in_strips_if_large(
     return pool(geometry, cells, windows)
 
 
-def _in_long_rows(
-    pool: Pool, target: Target, geometry: Geometry, cells: PyTree, windows: PyTree
-) -> jax.Array:
+@dataclass(frozen=True)
+class LongRows:
     """Merges a few channels into the last pooled axis, so that a tap shifts one long row."""
-    last = max(geometry.sweeps, key=lambda sweep: sweep.axis)
-    axis, channels = last.axis, jax.tree.leaves(cells)[0].shape[last.axis + 1 :]
-    width = math.prod(channels)
-    if not (1 < width < 2 * VECTOR and last.stride == 1 < last.count):
-        return pool(geometry, cells, windows)
 
-    def merged(arrays: PyTree, length: int) -> PyTree:
-        def merge(x: jax.Array) -> jax.Array:
-            leading = x.shape[:axis]
+    axis: int
+    channels: Shape
+
+    @staticmethod
+    def of(geometry: Geometry, shape: Shape, target: Target) -> "LongRows | None":
+        """The merger, if it pays."""
+        if not _may_rearrange(geometry, shape, target):
+            return None
+        last = max(geometry.trimmed().sweeps, key=lambda sweep: sweep.axis)
+        channels = shape[last.axis + 1 :]
+        pays = 1 < math.prod(channels) < 2 * VECTOR and last.stride == 1 < last.count
+        return LongRows(last.axis, channels) if pays else None
+
+    def sweeps(self, sweeps: tuple[Sweep, ...]) -> tuple[Sweep, ...]:
+        def merged(s: Sweep) -> Sweep:
+            sizes = (s.length, s.count, s.dilation, s.start)
+            length, count, dilation, start = (size * math.prod(self.channels) for size in sizes)
+            return Sweep(s.axis, length, count, s.window, 1, dilation, start)
+
+        return tuple(merged(s) if s.axis == self.axis else s for s in sweeps)
+
+    def passes(self, steps: Plan) -> Plan:
+        """The same passes with the same tap numbers, for a plan whose kernels are all `Taps`."""
+
+        def read(kernel: PyTree, source: int) -> Read:
+            return Read(dataclasses.replace(kernel, sweeps=self.sweeps(kernel.sweeps)), source)
+
+        return tuple(
+            Pass(tuple(read(*r) for r in step.reads), self._shape(step.shape)) for step in steps
+        )
+
+    def merge(self, arrays: PyTree, length: int | None = None) -> PyTree:
+        """Merges arrays whose pooled axis broadcasts to `length`, by default their own."""
+
+        def merged(x: jax.Array) -> jax.Array:
+            leading = x.shape[: self.axis]
             if x.size == 1:
                 return x.reshape(*leading, 1)
-            return jnp.broadcast_to(x, (*leading, length, *channels)).reshape(
-                *leading, length * width
-            )
+            shape = (*leading, length or x.shape[self.axis], *self.channels)
+            return jnp.broadcast_to(x, shape).reshape(self._shape(shape))
 
-        return jax.tree.map(lambda x: merge(x) if x.ndim else x, arrays)
+        return jax.tree.map(lambda x: merged(x) if x.ndim else x, arrays)
 
-    sizes = (last.length, last.count, last.dilation, last.start)
-    length, count, dilation, start = (size * width for size in sizes)
-    row = Sweep(axis, length, count, last.window, 1, dilation, start)
-    along_rows = tuple(row if along is last else along for along in geometry.windows)
-    arrays = merged(cells, last.length), merged(windows, last.count)
-    y = fence(target, pool(dataclasses.replace(geometry, windows=along_rows), *arrays))
-    return y.reshape(*y.shape[:axis], last.count, *channels)
+    def split(self, arrays: PyTree) -> PyTree:
+        """Writes each array out first, or XLA would find its elements' channels by division."""
+        return jax.tree.map(
+            lambda x: written_out(x).reshape(*x.shape[: self.axis], -1, *self.channels), arrays
+        )
+
+    def _shape(self, shape: Shape) -> Shape:
+        return (*shape[: self.axis], math.prod(shape[self.axis :]))

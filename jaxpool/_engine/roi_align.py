@@ -229,25 +229,46 @@ def _loop(count: Number, step: Callable[[PyTree, PyTree], PyTree], total: PyTree
     return lax.scan(lambda total, n: (step(n, total), None), total, lax.iota(np.int32, count))[0]
 
 
+def _reader(
+    frame: Frame, target: Target, rows: list[jax.Array]
+) -> Callable[[_Boxes, jax.Array], jax.Array]:
+    """A function that reads each bin's row from its box's level.
+
+    It reads every array and keeps one. So a CPU joins all levels but the first, which in a pyramid
+    are a small part of it.
+    """
+    arrays, offsets = rows, [0] * len(rows)
+    if target.one_cpu and len(rows) > 2 and all(isinstance(r.shape[0], int) for r in rows):
+        ends = list(itertools.accumulate(len(level) for level in rows[1:]))
+        if ends[-1] <= min(len(rows[0]), 2**30):
+            arrays, offsets = (
+                [rows[0], fence(target, jnp.concatenate(rows[1:]))],
+                [0, 0, *ends[:-1]],
+            )
+
+    def read(boxes: _Boxes, at: jax.Array) -> jax.Array:
+        if len(rows) == 1:
+            return take_rows(rows[0], at)
+        if any(offsets):
+            at += frame.along(0, take_rows(jnp.array(offsets, at.dtype), boxes.levels)[:, None])
+        source = frame.along(0, boxes.levels.clip(max=len(arrays) - 1)[:, None])
+        found = [take_rows(x, select(source == n, at, 0)) for n, x in enumerate(arrays)]
+        return functools.reduce(
+            lambda a, n: select(over_rest(source == n, rows[0]), found[n], a),
+            range(1, len(arrays)),
+            found[0],
+        )
+
+    return read
+
+
 def _gather(sampling: _Sampling, target: Target, boxes: _Boxes, rows: list[jax.Array]) -> jax.Array:
     dtype = mean_dtype(rows[0].dtype)
     wide, real = widened(dtype), jnp.finfo(widened(dtype)).dtype
     if target.portable:  # widened first, so that JAX's own transpose adds up in float32
         rows = [level.astype(wide) for level in rows]
     rows = fence(target, rows)
-
-    def read(boxes: _Boxes, at: jax.Array) -> jax.Array:
-        if len(rows) == 1:
-            return take_rows(rows[0], at)
-        own = [sampling.frame.along(0, boxes.levels[:, None] == n) for n in range(len(rows))]
-        found = [
-            take_rows(level, select(here, at, 0)) for level, here in zip(rows, own, strict=True)
-        ]
-        return functools.reduce(
-            lambda a, n: select(over_rest(own[n], rows[0]), found[n], a),
-            range(1, len(rows)),
-            found[0],
-        )
+    read = _reader(sampling.frame, target, rows)
 
     def some(_: None, boxes: _Boxes) -> tuple[None, jax.Array]:
         lines = _lines(sampling, target, boxes)

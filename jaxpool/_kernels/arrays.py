@@ -1,7 +1,7 @@
 """The array operations that kernels share."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias, TypeVar
 
 import jax
@@ -53,6 +53,20 @@ def select(condition: ArrayLike, x: ArrayLike, fill: ArrayLike) -> jax.Array:
 
 def _broadcast(x: ArrayLike, shape: tuple[int, ...]) -> ArrayLike:
     return x if np.shape(x) == shape else lax.broadcast_in_dim(x, shape, range(np.ndim(x)))
+
+
+def combine_on_cpu(combine: Callable[[T, T], T], terms: Iterable[T]) -> T:
+    """`functools.reduce`. A maximum or minimum of floats looks for NaN apart from the comparisons.
+
+    That halves the instructions of a chain of `lax.max`, each of which passes NaN on by itself.
+    """
+    every: list[PyTree] = list(terms)
+    extreme = combine in (lax.max, lax.min) and jnp.issubdtype(every[0].dtype, jnp.floating)
+    if not extreme or len(every) < 3:
+        return functools.reduce(combine, every)
+    better = lax.gt if combine is lax.max else lax.lt
+    best = functools.reduce(lambda a, b: lax.select(better(a, b), a, b), every)
+    return select(functools.reduce(lax.bitwise_and, map(lax.eq, every, every)), best, np.nan)  # type: ignore
 
 
 def pad(x: jax.Array, fill: ArrayLike, amounts: dict[int, tuple[int, int]]) -> jax.Array:

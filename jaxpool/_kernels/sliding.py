@@ -30,8 +30,11 @@ from jaxpool._kernels.base import Kernel, Monoid, Tap, Term
 from jaxpool._kernels.fence import written_out
 from jaxpool._types import PyTree
 
-MOST_PADDED_READS = 5  # in one loop, on a CPU
 T = TypeVar("T")
+
+# Each read through a pad is a branch. With more than these in a loop, LLVM no longer vectorises it.
+MOST_PADDED_READS = 5
+MOST_PADDED_COMPARISONS = 3
 
 
 class Block(NamedTuple):
@@ -169,13 +172,15 @@ class Sliding(Kernel):
         }
 
     def _pads_slowly(self, windows: list[jax.Array], moves: list[Spans]) -> bool:
-        """Whether LLVM stops vectorising if each move reads through a pad. These were measured."""
-        leading = any(start < 0 for move in moves for start, _ in move.values())
-        narrow = any(x.dtype.itemsize < 4 for x in windows)
+        """Whether the backward pass would not vectorise, if each move read through a pad."""
+        compares = any(x.dtype.itemsize < 4 for x in windows)  # tap numbers
+        if compares and 1 < windows[0].shape[-1] <= 2 * VECTOR:
+            return True
+        if len(moves) > 2 and self._phase_axes:
+            before = any(start < 0 for move in moves for start, _ in move.values())
+            return before or len(moves) > MOST_PADDED_READS
         return (
-            len(moves) > MOST_PADDED_READS
-            or (len(moves) > 2 and leading and bool(self._phase_axes))
-            or (narrow and 1 < windows[0].shape[-1] <= 2 * VECTOR)
+            len(moves) - 1 > MOST_PADDED_COMPARISONS if compares else len(moves) > MOST_PADDED_READS
         )
 
     def _has_short_rows(self, shape: Shape) -> bool:

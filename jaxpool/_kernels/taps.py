@@ -16,6 +16,7 @@ from jax import lax
 from jaxpool._dtypes import is_float
 from jaxpool._geometry import Sweep
 from jaxpool._kernels.arrays import (
+    combine_on_cpu,
     is_real,
     pad,
     rank_of,
@@ -81,7 +82,9 @@ class Taps(Sliding):
                 found = jax.tree.map(functools.partial(select, inside), found, identity)
             return jax.tree.map(lambda x, fill: pad(x, fill, missing), found, identity)
 
-        return functools.reduce(combine, itertools.starmap(terms, enumerate(self.each_tap())))
+        unpadded = self.fenced and all(s.inside for s in self.sweeps)
+        reduce = combine_on_cpu if unpadded else functools.reduce
+        return reduce(combine, itertools.starmap(terms, enumerate(self.each_tap())))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """One window that is all of its axes, as a plain reduction."""
 
-import functools
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpool._geometry import Sweep, ceil_div
-from jaxpool._kernels.arrays import flat_positions, rank_of, sliced
+from jaxpool._kernels.arrays import combine_on_cpu, flat_positions, rank_of, sliced
 from jaxpool._kernels.base import Combine, Kernel, Term
 from jaxpool._kernels.fence import written_out
 from jaxpool._types import PyTree
@@ -76,7 +75,7 @@ class Whole(Kernel):
                 starts = (min(start, length - size) for start in range(0, length, size))
                 cuts = (partial(sliced, ranges={sweep.axis: (s, s + size, 1)}) for s in starts)
                 chunks = (read(jax.tree.map(cut, arrays)) for cut in cuts)
-                arrays = jax.tree.map(written_out, functools.reduce(combine, chunks))
+                arrays = jax.tree.map(written_out, combine_on_cpu(combine, chunks))
                 length, read = size, lambda terms: terms
         return read(arrays)  # type: ignore
 

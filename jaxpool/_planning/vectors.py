@@ -8,15 +8,16 @@ from jaxpool._geometry import Bins, Geometry, Shape, Sweep
 from jaxpool._kernels.arrays import VECTOR
 from jaxpool._kernels.base import Kernel
 from jaxpool._kernels.blocks import Blocks
-from jaxpool._kernels.sliding import MOST_PADDED_READS
+from jaxpool._kernels.sliding import MOST_PADDED_COMPARISONS, MOST_PADDED_READS
 from jaxpool._kernels.taps import PaddedTaps, Taps
 from jaxpool._kernels.whole import Whole
-from jaxpool._planning.passes import INPUT, Algebra
+from jaxpool._planning.passes import INPUT, SUM, Algebra
 from jaxpool._planning.rule import SHORTEST_TILE, Rule, taps
 from jaxpool._planning.split import Split, tile
 from jaxpool._planning.targets import Target
 
 MOST_TAPS = 9
+SHORTEST_SUMMED_STRIDE = 128
 MOST_STRIDED_TAPS = 16
 MOST_BLOCKS = 4
 MERGE_RADIX = 7
@@ -31,9 +32,10 @@ class ForVectors(Rule):
        narrow elements, or with less than a vector of them after the last pooled axis, they must
        also be unpadded and not overlap. A monoid's also share one if unpadded and at stride 1.
     2. One axis is a chain of `Taps` up to `MOST_TAPS`, or `MOST_STRIDED_TAPS` with a stride. One
-       that compares, and would read through padding more than `MOST_PADDED_READS` times, pads first.
+       that compares, and would read through padding too often, pads first.
     3. A longer window that spans up to `MOST_BLOCKS` strides is `Blocks`, which for a monoid is
-       `reduce_window`. But a maximum that vectorises is faster split.
+       `reduce_window`. But a maximum that vectorises is faster split, and so are windows that share
+       long tiles, except for a sum with a long stride along the innermost axis.
     4. Any other is split, so that the cost grows with the logarithm of the window.
     """
 
@@ -51,8 +53,11 @@ class ForVectors(Rule):
             return self._taps(sweeps)
         if sweep.whole:
             return self.whole(sweeps)
-        few_blocks = sweep.extent <= MOST_BLOCKS * sweep.stride and tile(sweep) < SHORTEST_TILE
-        if few_blocks and not (self.algebra.idempotent and self._vectorises(sweep.axis, source)):
+        vectors, adds = self._vectorises(sweep.axis, source), self.algebra == SUM
+        frames = adds and not vectors and sweep.stride >= SHORTEST_SUMMED_STRIDE
+        few_blocks = sweep.extent <= MOST_BLOCKS * sweep.stride
+        shares_tiles = tile(sweep) >= SHORTEST_TILE and not frames
+        if few_blocks and not shares_tiles and not (self.algebra.idempotent and vectors):
             return Blocks(sweeps, native=self.algebra.monoid, fenced=self.target.one_cpu)
         return self.split(sweep, MOST_TAPS if simple else MERGE_RADIX)
 
@@ -78,8 +83,8 @@ class ForVectors(Rule):
         kernel = Taps(sweeps, fenced=self.target.one_cpu)
         if self.algebra.monoid or not kernel.fenced or any(s.symbolic for s in sweeps):
             return kernel
-        overhanging = sum(not all(s.inside for s in tap) for tap in kernel.each_tap())
-        copy = overhanging > MOST_PADDED_READS and _growth(sweeps) < MOST_PASS_GROWTH
+        overhanging = sum(not s.taps(j, 1).inside for s in sweeps for j in range(s.window))
+        copy = overhanging > MOST_PADDED_COMPARISONS and _growth(sweeps) < MOST_PASS_GROWTH
         return PaddedTaps(sweeps, fenced=True) if copy else kernel
 
     def _vectorises(self, axis: int, source: int) -> bool:
@@ -108,7 +113,8 @@ def pads_first(geometry: Geometry, shape: Shape, algebra: Algebra, target: Targe
     always = one_pass or algebra.arrays > 1 or geometry.footprint is not None
 
     def slow(sweep: Sweep) -> bool:
-        long_row = math.prod(shape[sweep.axis + 1 :]) == 1 and sweep.window > MOST_PADDED_READS
+        most = MOST_PADDED_READS if sweep.dilation < VECTOR else MOST_PADDED_COMPARISONS
+        long_row = math.prod(shape[sweep.axis + 1 :]) == 1 and sweep.window > most
         return always or (sweep.stride == 1 and (algebra.narrow or long_row))
 
     return _growth(sweeps) < MOST_PADDED_GROWTH and any(slow(s) for s in sweeps if not s.inside)
