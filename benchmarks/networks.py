@@ -1,7 +1,8 @@
-"""Whole Flax networks, built once with Flax's pools and once with jaxpool's."""
+"""Whole Flax networks, built once with Flax's pools, once with jaxpool's, and once with none."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -53,6 +54,15 @@ def skeleton(pools: Any, x: jax.Array) -> jax.Array:
     return x
 
 
+def _subsample(
+    x: jax.Array, window_shape: Any, strides: Any = (1, 1), padding: str = "VALID", **_: Any
+) -> jax.Array:
+    """A pool's shape for none of its work. The factor keeps XLA from cancelling its neighbours."""
+    return 1.001 * x[:, :: strides[0], :: strides[1]]
+
+
+NO_POOLS = SimpleNamespace(max_pool=_subsample, avg_pool=_subsample)
+
 NETWORKS = {
     "mnist": (mnist, (32, 28, 28, 1)),
     "vgg-batch-1": (vgg, (1, 32, 32, 3)),
@@ -85,7 +95,7 @@ def _contenders(name: str, mode: str) -> dict[str, Contender]:
         train = jax.value_and_grad(lambda weights, x: jnp.mean(apply(weights, x) ** 2))
         return compiled(train if mode == "train" else apply, weights, x, tries=3)
 
-    contenders = {"jaxpool": contender(ours), "flax": contender(nn)}
+    contenders = {"jaxpool": contender(ours), "flax": contender(nn), "floor": contender(NO_POOLS)}
     assert_same(contenders["jaxpool"].call(), contenders["flax"].call())
     return contenders
 
