@@ -305,3 +305,19 @@ def test_narrow_images_with_long_rows(op, dtype):
     windows = oracle.sliding(x.shape, **geometry)
     expected = oracle.pool(op, x.astype(np.float32), windows, (0, 1), empty=0).values
     assert_close(getattr(jp, f"{op}_pool")(x, **geometry, empty=0), expected, 0)
+
+
+def test_a_mask_of_one_cell_beside_a_few_channels():
+    rng, geometry = (
+        np.random.default_rng(0),
+        {"window": (3,), "stride": 1, "padding": 2, "axes": (0,)},
+    )
+    for op in ("max", "avg", "std"):
+        options = {"ddof": 0} if op == "std" else {}
+        check_sliding(rng, op, tied(rng, (1, 3)), geometry, where=np.array([[True]]), **options)
+
+
+def test_a_footprint_that_lies_wholly_in_the_padding_of_a_narrow_image():
+    geometry = {"stride": (20, 1), "padding": ((9, 0), (1, 1)), "axes": (0, 1), "empty": 7}
+    y = jp.max_pool(np.ones((4, 300), np.uint8), 3, footprint=np.eye(3, dtype=bool), **geometry)
+    assert_close(y, np.full((1, 300), 7), 0)

@@ -65,14 +65,11 @@ class _Search:
 
     def long_rows(self, geometry: Geometry, target: Target) -> LongRows | None:
         """How to merge the channels, if that pays and leaves the tap numbers as they are."""
-        kernels = [visit.kernel for visit in passes.visits(self.plan(geometry, target))]
-        if (
-            self.with_indices
-            or self.by_index(geometry)
-            or not all(isinstance(k, Taps) for k in kernels)
-        ):
+        if self.with_indices or self.by_index(geometry):
             return None
-        return LongRows.of(geometry, self.shape, target)
+        visits = passes.visits(self.plan(geometry, target))
+        unrolled = all(isinstance(visit.kernel, Taps) for visit in visits)
+        return LongRows.of(geometry, self.shape, target) if unrolled else None
 
     def slots(self, geometry: Geometry, target: Target) -> dict[str, jax.ShapeDtypeStruct]:
         """Names each pass's tap numbers by their type, so that targets share what they can."""
@@ -177,9 +174,8 @@ def _route_to_winners(
         steps = search.plan(geometry, target)
         taps = [by_slot[name] for name in search.slots(geometry, target)]
         if rows := search.long_rows(geometry, target):
-            return rows.split(
-                winners.route(rows.passes(steps), target, *rows.merge((taps, cotangent)))
-            )
+            taps, cotangent = rows.merge((taps, cotangent))
+            return rows.split(winners.route(rows.passes(steps), target, taps, cotangent))
         return winners.route(steps, target, taps, cotangent)
 
     x = jax.ShapeDtypeStruct(search.shape, cotangent.values.dtype)

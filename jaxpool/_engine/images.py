@@ -111,7 +111,7 @@ class LongRows:
 
         def merged(x: jax.Array) -> jax.Array:
             leading = x.shape[: self.axis]
-            if x.size == 1:
+            if x.size == 1 and length != 1:  # a scalar, and not a mask of one cell
                 return x.reshape(*leading, 1)
             shape = (*leading, length or x.shape[self.axis], *self.channels)
             return jnp.broadcast_to(x, shape).reshape(self._shape(shape))

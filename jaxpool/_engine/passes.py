@@ -61,7 +61,11 @@ def fence_ends(plan: Plan, target: Target, x: T) -> T:
 
 def fence_input(plan: Plan, target: Target, x: T) -> T:
     """As `fence_ends`, unless the first pass is a copy, which may as well compute its input."""
-    return x if isinstance(plan[0].reads[0].kernel, Copy) else fence_ends(plan, target, x)
+    return x if copies_first(plan) else fence_ends(plan, target, x)
+
+
+def copies_first(plan: Plan) -> bool:
+    return isinstance(plan[0].reads[0].kernel, Copy)
 
 
 def forward(

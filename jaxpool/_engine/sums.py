@@ -84,8 +84,8 @@ class _Sum:
 
             return visit.kernel.spread(share, arrays)
 
-        long = target.fences and len(steps) > len(geometry.windows)
-        if long and (mirrored := _mirrored(geometry)):
+        long = len(steps) > len(geometry.windows) or passes.copies_first(steps)
+        if target.fences and long and (mirrored := _mirrored(geometry)):
             back = _Sum(cotangent.shape, wide, self.source_dtype, 1)
             return back.forward(
                 target, (mirrored, None), scaled(cotangent.astype(wide), reciprocal)
@@ -125,7 +125,7 @@ def _weighed(geometry: Geometry, kernel: Kernel, tap: Tap, x: jax.Array) -> jax.
 def _mirrored(geometry: Geometry) -> Geometry | None:
     """At stride 1, the sum's transpose is a sum too, and these are its windows.
 
-    That pays for long windows, whose plan's own transpose would pad for every tap.
+    That pays for long windows and padded copies, whose plan's own transpose pads for every tap.
     """
     sweeps = geometry.trimmed().sweeps
     if (

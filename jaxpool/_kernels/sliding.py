@@ -118,8 +118,7 @@ class Sliding(Kernel):
         counts = [count for _, count in moves[0].values()]
         view = jax.tree.map(lambda x, fill: self._blocked(x, origins, counts, fill), cells, filler)
 
-        static = self.fenced and all(isinstance(n, int) for x in leaves for n in x.shape)
-        static = static and not any(s.symbolic for s in self.sweeps)
+        static = self.fenced and not any(s.symbolic for s in self.sweeps)
         slow = static and (short_rows or cells is not None or self._pads_slowly(leaves, moves))
 
         def moved(x: jax.Array) -> list[jax.Array]:
@@ -174,14 +173,14 @@ class Sliding(Kernel):
     def _pads_slowly(self, windows: list[jax.Array], moves: list[Spans]) -> bool:
         """Whether the backward pass would not vectorise, if each move read through a pad."""
         compares = any(x.dtype.itemsize < 4 for x in windows)  # tap numbers
-        if compares and 1 < windows[0].shape[-1] <= 2 * VECTOR:
+        row = windows[0].shape[-1]
+        if compares and isinstance(row, int) and 1 < row <= 2 * VECTOR:
             return True
         if len(moves) > 2 and self._phase_axes:
             before = any(start < 0 for move in moves for start, _ in move.values())
             return before or len(moves) > MOST_PADDED_READS
-        return (
-            len(moves) - 1 > MOST_PADDED_COMPARISONS if compares else len(moves) > MOST_PADDED_READS
-        )
+        # One of the moves is usually no move at all, and needs no pad.
+        return len(moves) > (MOST_PADDED_COMPARISONS + 1 if compares else MOST_PADDED_READS)
 
     def _has_short_rows(self, shape: Shape) -> bool:
         """Whether a strided axis has less than a vector of elements after it."""

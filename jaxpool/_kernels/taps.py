@@ -33,7 +33,7 @@ from jaxpool._types import PyTree
 
 T = TypeVar("T")
 
-SHORTEST_COPIED_ROW = 256
+SHORTEST_COPIED_ROW = 256  # elements; shorter rows are padded faster than they are copied
 
 
 @dataclass(frozen=True)
@@ -127,12 +127,10 @@ class Copy(Taps):
         if not (self.fenced and integers and isinstance(row, int) and row >= SHORTEST_COPIED_ROW):
             return super().reduce(x, monoid, identity)
         # XLA:CPU pads narrow elements one at a time, but copies whole rows into an array.
-        real = sliced(
-            x, {s.axis: (max(s.start, 0), min(s.start + s.count, s.length), 1) for s in self.sweeps}
-        )
-        shape, at = list(x.shape), [0] * x.ndim
+        shape, at, kept = list(x.shape), [0] * x.ndim, {}
         for s in self.sweeps:
-            shape[s.axis], at[s.axis] = s.count, max(-s.start, 0)
-        return lax.dynamic_update_slice(
-            written_out(jnp.full(shape, identity)), written_out(real), at
-        )
+            first, stop = real_windows(s)
+            shape[s.axis], at[s.axis] = s.count, first
+            kept[s.axis] = (s.start + first, stop - first)
+        filled, real = written_out(jnp.full(shape, identity)), written_out(sections(x, kept, 0))
+        return lax.dynamic_update_slice(filled, real, at)

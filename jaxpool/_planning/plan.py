@@ -33,10 +33,8 @@ def plan(geometry: Geometry, shape: Shape, algebra: Algebra, target: Target) -> 
     geometry, builder, source = geometry.trimmed(), Builder(shape), INPUT
     if algebra.monoid and pads_first(geometry, shape, algebra, target):
         spans = tuple(Sweep(s.axis, s.length, s.span, 1, 1, 1, s.start) for s in geometry.sweeps)
-        source, geometry = (
-            builder.add(Read(Copy(spans, fenced=target.one_cpu), INPUT)),
-            geometry.inside(),
-        )
+        source = builder.add(Read(Copy(spans, fenced=target.one_cpu), INPUT))
+        geometry = geometry.inside()
     rule = (ForVectors if target.rule == "vectors" else ForTraffic)(
         builder, geometry, algebra, target
     )

@@ -17,10 +17,10 @@ from jaxpool._planning.split import Split, tile
 from jaxpool._planning.targets import Target
 
 MOST_TAPS = 9
-SHORTEST_SUMMED_STRIDE = 128
 MOST_STRIDED_TAPS = 16
 MOST_BLOCKS = 4
 MERGE_RADIX = 7
+SHORTEST_SUMMED_STRIDE = 128
 MOST_PADDED_GROWTH = 1.5  # of a padded copy that every pass then carries
 MOST_PASS_GROWTH = 4  # of one that a single pass reads
 
@@ -71,9 +71,8 @@ class ForVectors(Rule):
 
     def _reads_plainly(self, sweeps: tuple[Sweep, ...]) -> bool:
         """Whether a monoid's taps are whole rows, with no padding and no stride."""
-        if not self.algebra.monoid or any(
-            s.symbolic or not s.inside or s.stride > 1 for s in sweeps
-        ):
+        plain = all(not s.symbolic and s.inside and s.stride == 1 for s in sweeps)
+        if not (plain and self.algebra.monoid):
             return False
         last = max(sweeps, key=lambda sweep: sweep.axis)
         row = last.count * self.builder.elements_after(INPUT, last.axis)
