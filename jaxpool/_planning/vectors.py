@@ -20,6 +20,7 @@ MOST_TAPS = 9
 MOST_STRIDED_TAPS = 16
 MOST_BLOCKS = 4
 MERGE_RADIX = 7
+WIDE_ROW = 4 * VECTOR  # elements after the last pooled axis
 SHORTEST_SUMMED_STRIDE = 128
 MOST_PADDED_GROWTH = 1.5  # of a padded copy that every pass then carries
 MOST_PASS_GROWTH = 4  # of one that a single pass reads
@@ -30,7 +31,8 @@ class ForVectors(Rule):
 
     1. Axes share a pass if they have `MOST_TAPS` taps or fewer together, and all are strided. For
        narrow elements, or with less than a vector of them after the last pooled axis, they must
-       also be unpadded and not overlap. A monoid's also share one if unpadded and at stride 1.
+       also be unpadded and not overlap. With a `WIDE_ROW`, they must not all overhang at both ends.
+       A monoid's axes also share a pass if they are unpadded and at stride 1.
     2. One axis is a chain of `Taps` up to `MOST_TAPS`, or `MOST_STRIDED_TAPS` with a stride. One
        that compares, and would read through padding too often, pads first.
     3. A longer window that spans up to `MOST_BLOCKS` strides is `Blocks`, which for a monoid is
@@ -40,12 +42,15 @@ class ForVectors(Rule):
     """
 
     def share_a_pass(self, sweeps: tuple[Sweep, ...]) -> bool:
+        if taps(sweeps) > MOST_TAPS:
+            return False
+        row = self.builder.elements_after(INPUT, max(self.geometry.axes))
+        wide = is_symbolic_dim(row) or row >= WIDE_ROW
+        branchy = wide and _overhanging(sweeps) > MOST_PADDED_COMPARISONS
         tiles = all(s.inside and s.extent <= s.stride for s in sweeps)
         vectors = self._vectorises(max(self.geometry.axes), INPUT) and not self.algebra.narrow
         strided = all(sweep.stride > 1 or sweep.window == 1 for sweep in sweeps)
-        return taps(sweeps) <= MOST_TAPS and (
-            (strided and (vectors or tiles)) or self._reads_plainly(sweeps)
-        )
+        return (strided and ((vectors and not branchy) or tiles)) or self._reads_plainly(sweeps)
 
     def kernel_or_split(self, sweeps: tuple[Sweep, ...], source: int) -> Kernel | Split:
         sweep, simple = sweeps[0], self.algebra.arrays == 1
@@ -82,8 +87,7 @@ class ForVectors(Rule):
         kernel = Taps(sweeps, fenced=self.target.one_cpu)
         if self.algebra.monoid or not kernel.fenced or any(s.symbolic for s in sweeps):
             return kernel
-        overhanging = sum(not s.taps(j, 1).inside for s in sweeps for j in range(s.window))
-        copy = overhanging > MOST_PADDED_COMPARISONS and _growth(sweeps) < MOST_PASS_GROWTH
+        copy = _overhanging(sweeps) > MOST_PADDED_COMPARISONS and _growth(sweeps) < MOST_PASS_GROWTH
         return PaddedTaps(sweeps, fenced=True) if copy else kernel
 
     def _vectorises(self, axis: int, source: int) -> bool:
@@ -107,7 +111,7 @@ def pads_first(geometry: Geometry, shape: Shape, algebra: Algebra, target: Targe
         and taps(sweeps) <= MOST_TAPS
         and all(s.stride == s.dilation == 1 for s in sweeps)
         and not is_symbolic_dim(row)
-        and row < 4 * VECTOR
+        and row < WIDE_ROW
     )
     always = one_pass or algebra.arrays > 1 or geometry.footprint is not None
 
@@ -122,3 +126,8 @@ def pads_first(geometry: Geometry, shape: Shape, algebra: Algebra, target: Targe
 def _growth(sweeps: tuple[Sweep, ...]) -> float:
     """The size of an array with its padding, over that without."""
     return math.prod(s.span / s.length for s in sweeps)
+
+
+def _overhanging(sweeps: tuple[Sweep, ...]) -> int:
+    """How many taps, counted axis by axis, lie in the padding for some window."""
+    return sum(not s.taps(j, 1).inside for s in sweeps for j in range(s.window))
