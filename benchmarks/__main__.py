@@ -46,6 +46,7 @@ SUITES: dict[str, Callable[[argparse.Namespace], Iterable[Race]]] = {
     "family": _single_pools("family", "onnxruntime"),
     "odd": _single_pools("odd", "eager", "compile", "onnxruntime", "floor"),
     "networks": lambda _: importlib.import_module("benchmarks.networks").races(),
+    "neighbours": lambda _: importlib.import_module("benchmarks.networks").neighbours(),
     "images": lambda _: filters.images(),
     "series": lambda _: filters.series(),
     "statistics": lambda _: filters.statistics(),

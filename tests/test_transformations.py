@@ -178,10 +178,13 @@ def test_scratch_memory_holds_no_array_of_every_tap(pool):
     assert memory.temp_size_in_bytes < 20 * x.nbytes  # of 625 taps
 
 
-def scratch(function, *shapes):
+def scratch_of(function, *shapes):
     specs = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
-    program = jax.jit(lambda x, *rest: train(lambda x: function(x, *rest), x)).lower(*specs)
-    return program.compile().memory_analysis().temp_size_in_bytes
+    return jax.jit(function).lower(*specs).compile().memory_analysis().temp_size_in_bytes
+
+
+def scratch(pool, shape):
+    return scratch_of(partial(train, pool), shape)
 
 
 @pytest.mark.parametrize(("window", "p"), [(3, 2), (7, 2.5), (25, 3)])
@@ -200,10 +203,33 @@ def test_a_long_rolling_median_fits_in_memory():
     assert scratch(partial(jp.median_pool, window=1001, stride=1, axes=0), (10**6,)) < 100e6
 
 
-@pytest.mark.parametrize("count", [512, 5120])
-def test_roi_align_takes_little_scratch(count):
-    def pool(x, boxes):
-        return jp.roi_align(x, boxes, (7, 7), batch_indices=np.arange(count) % 2)
+def pooled_boxes(x, boxes):
+    return jp.roi_align(x, boxes, (7, 7), batch_indices=np.arange(len(boxes)) % 2)
 
+
+@pytest.mark.parametrize(
+    ("count", "use"),
+    [
+        (512, lambda x, boxes: train(partial(pooled_boxes, boxes=boxes), x)),
+        (5120, lambda *inputs: train(lambda inputs: pooled_boxes(*inputs), inputs)),
+        (512, lambda *inputs: jax.jvp(pooled_boxes, inputs, inputs)),
+        (512, lambda *inputs: pooled_boxes(*inputs).mean((1, 2))),
+    ],
+    ids=["gradient", "gradient in the boxes too", "forward mode", "mean"],
+)
+def test_roi_align_takes_little_scratch(count, use):
     together = 4 * 256 * (2 * 100 * 152 + count * 49)
-    assert scratch(pool, (2, 100, 152, 256), (count, 4)) < 4 * together
+    assert scratch_of(use, (2, 100, 152, 256), (count, 4)) < 2 * together
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        partial(jp.avg_pool, window=(2, 2)),
+        partial(jp.max_pool, window=(3, 3), stride=2, padding=1),
+    ],
+)
+def test_a_reduction_that_follows_has_no_tap_written_out(pool):
+    shape = (8, 56, 56, 64)
+    result = jax.eval_shape(pool, jax.ShapeDtypeStruct(shape, np.float32))
+    assert scratch_of(lambda x: pool(x).mean((1, 2)), shape) < 2 * 4 * result.size

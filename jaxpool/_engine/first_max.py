@@ -108,7 +108,7 @@ def _first_max(search: _Search, x: jax.Array, mask: jax.Array | None, geometry: 
         def best(geometry: Geometry, cells: Cells, _: None) -> jax.Array:
             steps = plan(geometry, cells.values.shape, EXTREME.on(x.dtype), target)
             cells = passes.fence_input(steps, target, cells)
-            return passes.fence_ends(
+            return passes.fence_result(
                 steps, target, passes.forward(steps, target, cells, run)[-1].values
             )
 

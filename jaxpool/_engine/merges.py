@@ -163,7 +163,7 @@ def _parts(
 
 def _value_in_place(reducer: Mergeable[PyTree], target: Target, operands: _Operands) -> jax.Array:
     steps, parts = _parts(reducer, target, operands)
-    return passes.fence_ends(steps, target, reducer.finish(parts[-1], operands.parameter))
+    return passes.fence_result(steps, target, reducer.finish(parts[-1], operands.parameter))
 
 
 def _value(reducer: Mergeable[PyTree], target: Target, operands: _Operands) -> jax.Array:

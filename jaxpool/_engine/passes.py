@@ -44,10 +44,15 @@ def visits(plan: Plan) -> list[Visit]:
 
 def fence(target: Target, arrays: T) -> T:
     """Keeps the making of each array from fusing into its readers, on a target that needs that."""
+    return jax.tree.map(functools.partial(fence_together, target), arrays)
+
+
+def fence_together(target: Target, arrays: T) -> T:
+    """One fence for all the arrays. To XLA, each then depends on all."""
     if not target.fences:
         return arrays
     # XLA gathers an array whose shards are uneven before it passes it to a call.
-    return jax.tree.map(written_out if target.one_device else lax.optimization_barrier, arrays)
+    return written_out(arrays) if target.one_device else lax.optimization_barrier(arrays)
 
 
 def fence_ends(plan: Plan, target: Target, x: T) -> T:
@@ -62,6 +67,16 @@ def fence_ends(plan: Plan, target: Target, x: T) -> T:
 def fence_input(plan: Plan, target: Target, x: T) -> T:
     """As `fence_ends`, unless the first pass is a copy, which may as well compute its input."""
     return x if copies_first(plan) else fence_ends(plan, target, x)
+
+
+def fence_result(plan: Plan, target: Target, y: T) -> T:
+    """As `fence_ends`, and always after a pass of elementwise operations.
+
+    A reduction that reads the result, as a normalisation does, would take those operations into its
+    own library call. XLA:CPU then writes out every tap.
+    """
+    elementwise = all(read.kernel.reduction is None for read in plan[-1].reads)
+    return fence(target, y) if elementwise else fence_ends(plan, target, y)
 
 
 def copies_first(plan: Plan) -> bool:

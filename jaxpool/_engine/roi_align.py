@@ -28,7 +28,7 @@ from jaxpool._engine.boxes import (
 )
 from jaxpool._engine.division import divide, per_part
 from jaxpool._engine.integers import in_range
-from jaxpool._engine.passes import fence
+from jaxpool._engine.passes import fence, fence_together
 from jaxpool._engine.staging import staged_linear, varying_together
 from jaxpool._geometry import Shape
 from jaxpool._kernels.arrays import select
@@ -101,9 +101,12 @@ def _linear(sampling: _Sampling, rows: list[jax.Array], boxes: _Boxes) -> jax.Ar
     shape = (boxes.valid.shape[0], *sampling.frame.sizes, *rows[0].shape[1:])
     y = jax.ShapeDtypeStruct(shape, mean_dtype(rows[0].dtype))
     back = partial(_scatter, sampling, [level.shape for level in rows])
-    return staged_linear(
-        "roi_align", partial(_gather, sampling), back, sampling.target, y, boxes, rows
-    )
+
+    def forward(target: Target, boxes: _Boxes, rows: list[jax.Array]) -> jax.Array:
+        # Unfenced, a reduction that reads the result has XLA:CPU write out every gather.
+        return fence(target, _gather(sampling, target, boxes, rows))
+
+    return staged_linear("roi_align", forward, back, sampling.target, y, boxes, rows)
 
 
 _align = jax.custom_jvp(_linear, nondiff_argnums=(0,))
@@ -137,7 +140,7 @@ def _push_corners(
     def value(corners: jax.Array) -> jax.Array:
         return _gather(sampling, target, boxes._replace(corners=corners), rows)
 
-    return jax.jvp(value, (boxes.corners,), (tangent,))[1]
+    return fence(target, jax.jvp(value, (boxes.corners,), (tangent,))[1])
 
 
 def _pull_corners(
@@ -275,7 +278,8 @@ def _gather(sampling: _Sampling, target: Target, boxes: _Boxes, rows: list[jax.A
 
         def add_point(point: Number, total: jax.Array) -> jax.Array:
             for at, weight, inside in _taps(sampling, boxes, lines, point):
-                at, weight, inside = fence(target, (at, weight.astype(real), inside))
+                # Together, or XLA writes out each gather to share it with the corners' derivative.
+                at, weight, inside = fence_together(target, (at, weight.astype(real), inside))
                 values = select(over_rest(inside, rows[0]), read(boxes, at).astype(wide), 0)
                 total += per_part(
                     partial(jnp.multiply, over_rest(select(inside, weight, 0), rows[0])), values

@@ -115,7 +115,7 @@ class _Sum:
         steps = plan(geometry, x.shape, SUM.on(x.dtype), target)
         y = passes.forward(steps, target, passes.fence_input(steps, target, x), run)[-1]
         y = divide(y, self.divisor if divisors is None else divisors, target)
-        return passes.fence_ends(steps, target, y.astype(self.dtype))
+        return passes.fence_result(steps, target, y.astype(self.dtype))
 
 
 def _weighed(geometry: Geometry, kernel: Kernel, tap: Tap, x: jax.Array) -> jax.Array:
