@@ -1,5 +1,6 @@
 """The rule for CPUs, where time follows whether XLA vectorises each loop."""
 
+import functools
 import math
 
 from jax.export import is_symbolic_dim
@@ -13,13 +14,15 @@ from jaxpool._kernels.taps import PaddedTaps, Taps
 from jaxpool._kernels.whole import Whole
 from jaxpool._planning.passes import INPUT, SUM, Algebra
 from jaxpool._planning.rule import SHORTEST_TILE, Rule, taps
-from jaxpool._planning.split import Split, tile
+from jaxpool._planning.split import Split, split, tile
 from jaxpool._planning.targets import Target
 
 MOST_TAPS = 9
 MOST_STRIDED_TAPS = 16
 MOST_BLOCKS = 4
 MERGE_RADIX = 7
+PASS_COST = 6  # in taps
+REST_COST = 2  # in taps, for reading a second array in a pass
 WIDE_ROW = 4 * VECTOR  # elements after the last pooled axis
 SHORTEST_SUMMED_STRIDE = 128
 MOST_PADDED_GROWTH = 1.5  # of a padded copy that every pass then carries
@@ -38,7 +41,8 @@ class ForVectors(Rule):
     3. A longer window that spans up to `MOST_BLOCKS` strides is `Blocks`, which for a monoid is
        `reduce_window`. But a maximum that vectorises is faster split, and so are windows that share
        long tiles, except for a sum with a long stride along the innermost axis.
-    4. Any other is split, so that the cost grows with the logarithm of the window.
+    4. Any other is split, so that the cost grows with the logarithm of the window. At stride 1,
+       pieces that may not overlap are chosen by `_cheapest_split`.
     """
 
     def share_a_pass(self, sweeps: tuple[Sweep, ...]) -> bool:
@@ -64,6 +68,8 @@ class ForVectors(Rule):
         shares_tiles = tile(sweep) >= SHORTEST_TILE and not frames
         if few_blocks and not shares_tiles and not (self.algebra.idempotent and vectors):
             return Blocks(sweeps, native=self.algebra.monoid, fenced=self.target.one_cpu)
+        if sweep.stride == 1 and not self.algebra.idempotent:
+            return split(sweep, _cheapest_split(sweep.window)[1], idempotent=False)
         return self.split(sweep, MOST_TAPS if simple else MERGE_RADIX)
 
     def whole(self, sweeps: tuple[Sweep, ...]) -> Kernel:
@@ -121,6 +127,23 @@ def pads_first(geometry: Geometry, shape: Shape, algebra: Algebra, target: Targe
         return always or (sweep.stride == 1 and (algebra.narrow or long_row))
 
     return _growth(sweeps) < MOST_PADDED_GROWTH and any(slow(s) for s in sweeps if not s.inside)
+
+
+@functools.cache
+def _cheapest_split(window: int) -> tuple[int, int]:
+    """The least cost in taps of a window at stride 1, and the number of pieces that has it.
+
+    Ties go to more pieces, since the shortest ones are those that read through the padding.
+    """
+    if window <= MOST_TAPS:
+        return window, 1
+
+    def cost(pieces: int) -> int:
+        each, rest = divmod(window, pieces)
+        return _cheapest_split(each)[0] + PASS_COST + pieces + (rest + REST_COST if rest else 0)
+
+    pieces = min(range(MOST_TAPS, 1, -1), key=cost)
+    return cost(pieces), pieces
 
 
 def _growth(sweeps: tuple[Sweep, ...]) -> float:
