@@ -83,6 +83,11 @@ class Sweep:
         """The same windows, cut to `count` taps from tap `first` on."""
         return dataclasses.replace(self, window=count, start=self.start + first * self.dilation)
 
+    def readers(self) -> "Sweep":
+        """For each cell, the windows that read it. The stride must be 1."""
+        start = 1 - self.extent - self.start
+        return dataclasses.replace(self, length=self.count, count=self.length, start=start)
+
     def trimmed(self) -> "Sweep":
         """The same windows, less the leading and trailing taps that never reach a real cell."""
         if self.symbolic or self.whole:

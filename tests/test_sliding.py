@@ -207,6 +207,41 @@ def test_the_lp_gradient_holds_for_a_cotangent_as_extreme_as_the_input(size):
     assert_close(gradient / size, [0.6, 0.8])
 
 
+@pytest.mark.parametrize("p", [1.01, 2])
+def test_a_cell_beside_infinity_has_no_lp_gradient(p):
+    x = np.array([3, np.inf], np.float32)
+    assert train(partial(jp.lp_pool, window=2, axes=0, p=p), x)[1][0] == 0
+
+
+@pytest.mark.parametrize(("window", "p"), [((15, 4), 2), ((2, 23), 2.5)])
+def test_a_split_lp_window_keeps_nan_and_infinity_to_itself(window, p):
+    rng = np.random.default_rng(0)
+    clean = (tied(rng, (40, 60)) * 10.0 ** rng.integers(-30, 30, (40, 60))).astype(np.float32)
+    x = clean.copy()
+    x[5, 7], x[30, 45] = np.nan, np.inf
+    geometry = {"window": window, "stride": 1, "padding": "same", "axes": (0, 1)}
+    pool = partial(jp.lp_pool, p=p, **geometry)
+    check_sliding(rng, "lp", clean, geometry, p=p)
+
+    @jax.jit
+    def modes(x):
+        return *train(pool, x), jax.jvp(pool, (x,), (np.ones(x.shape, x.dtype),))[1]
+
+    (y, gradient, tangent), (_, clean_gradient, clean_tangent) = modes(x), modes(clean)
+    spoilt = ~np.isfinite(y)
+    near = train(partial(jp.sum_pool, **geometry), clean, spoilt)[1] > 0
+    assert 0 < near.mean() < 0.5
+    assert_close(np.where(near, 0, gradient), np.where(near, 0, clean_gradient), 1e-4)
+    assert_close(np.where(spoilt, 0, tangent), np.where(spoilt, 0, clean_tangent), 1e-4)
+
+
+def test_second_derivatives_of_a_split_lp_window():
+    x = np.linspace(0.1, 2, 20, dtype=np.float32)
+    found = jax.hessian(lambda x: jp.lp_pool(x, 15, stride=1, p=3, axes=0).sum())
+    expected = jax.hessian(lambda x: sum((x[i : i + 15] ** 3).sum() ** (1 / 3) for i in range(6)))
+    assert_close(jax.jit(found)(x), jax.jit(expected)(x))
+
+
 def test_a_learned_p_has_the_gradient_of_the_formula():
     x = np.array([0, 0, 0.5, -2, 0, 3], np.float32)
     windows = oracle.sliding(x.shape, 2, (0,))

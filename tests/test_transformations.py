@@ -187,10 +187,10 @@ def scratch(pool, shape):
     return scratch_of(partial(train, pool), shape)
 
 
-@pytest.mark.parametrize(("window", "p"), [(3, 2), (7, 2.5), (25, 3)])
+@pytest.mark.parametrize(("window", "p"), [(3, 2), (7, 2.5), (15, 2), (25, 3)])
 def test_the_lp_gradient_takes_little_scratch(window, p):
     pool = partial(jp.lp_pool, window=(window, window), stride=1, padding="same", p=p)
-    assert scratch(pool, (2, 256, 256, 8)) < 8 * 4 * 2 * 256 * 256 * 8
+    assert scratch(pool, (4, 128, 128, 16)) < 8 * 4 * 4 * 128 * 128 * 16
 
 
 @pytest.mark.parametrize("pool", [jp.adaptive_avg_pool, jp.adaptive_max_pool])

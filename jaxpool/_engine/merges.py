@@ -19,9 +19,10 @@ from jaxpool._engine.reducer import Mergeable, Parts
 from jaxpool._engine.staging import staged, staged_linear, varying_together
 from jaxpool._geometry import Geometry, Shape
 from jaxpool._kernels.arrays import sections, select
-from jaxpool._kernels.base import Monoid, Tap
+from jaxpool._kernels.base import Kernel, Monoid, Tap
 from jaxpool._kernels.fence import written_out
-from jaxpool._planning.passes import Algebra, Pass, Plan
+from jaxpool._kernels.taps import PaddedTaps, Taps
+from jaxpool._planning.passes import INPUT, Algebra, Pass, Plan
 from jaxpool._planning.plan import plan
 from jaxpool._planning.targets import Target
 from jaxpool._planning.vectors import pads_first
@@ -199,6 +200,26 @@ def _slope(reducer: Mergeable[PyTree], target: Target, operands: _Operands) -> j
     return jax.jvp(value, (operands.parameter,), (jnp.ones_like(operands.parameter),))[1]
 
 
+def _readers(steps: Plan, visit: Visit) -> Kernel | None:
+    """A kernel over the windows that read each part, if it is this visit's alone, at stride 1."""
+    kernel = visit.kernel
+    alone = sum(other.source == visit.source for other in passes.visits(steps)) == 1
+    if visit.source == INPUT or not alone or not isinstance(kernel, Taps):
+        return None
+    if any(sweep.stride > 1 or sweep.symbolic for sweep in kernel.sweeps):
+        return None
+    return PaddedTaps(tuple(sweep.readers() for sweep in kernel.sweeps), fenced=True)
+
+
+def _least(readers: Kernel, x: jax.Array) -> jax.Array:
+    greatest = np.array(jnp.finfo(x.dtype).max, x.dtype)
+
+    def finite(tap: Tap, x: jax.Array, _: None) -> jax.Array:
+        return select(x < greatest, x, greatest)  # one window's NaN must not reach the others
+
+    return written_out(readers.fold(finite, lax.min, greatest, lax.stop_gradient(x)))
+
+
 def _pull(
     reducer: Mergeable[PyTree],
     names: tuple[str, ...],
@@ -222,6 +243,9 @@ def _pull(
             whole, _ = written_out((whole, cotangents))
         windows = (whole, cotangents, parameter)
         windows = _on_windows(operands.geometry.axes, steps[visit.result - 1], windows)
+        if target.one_cpu and (readers := _readers(steps, visit)) is not None:
+            stand_in = reducer.stand_in(windows[0], partial(_least, readers))
+            parts[visit.source] = stand_in or parts[visit.source]
         cells = parts[visit.source]
         return visit.kernel.spread(
             share, windows, cells, _identity(reducer, cotangent.dtype, cells)

@@ -141,6 +141,14 @@ class Mergeable(Reducer, Generic[Part]):
         A summary may hold more numbers than it needs. Then only some fields need carry cotangents.
         """
 
+    def stand_in(self, whole: Part, least: Callable[[jax.Array], jax.Array]) -> Part | None:
+        """What `share` may take in place of a part, which the backward pass then need not keep.
+
+        `least` takes a field of the wholes, and gives each part the least finite value among the
+        wholes that it belongs to.
+        """
+        return None
+
     def reduce(self, windows: Windows, cells: Cells) -> Result:
         x = cells.x.astype(widened(cells.dtype))
         return Result(windows.merge(self, x, cells.weights, cells.parameter))

@@ -1,6 +1,7 @@
 """The p-norm, as a norm of the norms of a window's parts."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -77,6 +78,11 @@ class Norm(Mergeable[Powers]):
             slope *= part.total / jnp.where(whole.total == 0, 1, whole.total)
         return {"scale": slope * cotangents["scale"]}
 
+    def stand_in(self, whole: Powers, least: Callable[[jax.Array], jax.Array]) -> Powers | None:
+        # A part's norm cancels between its own share and its cells'. Any value from that norm up
+        # to its wholes' keeps both ratios from overflowing.
+        return Powers(least(whole.scale), None) if self.compact else None
+
 
 def _times(factor: jax.Array | None, x: jax.Array) -> jax.Array:
     return x if factor is None else factor * x
@@ -109,5 +115,6 @@ def _power(x: jax.Array, scale: jax.Array, exponent: jax.Array | float) -> jax.A
     # A ratio that underflows may have a power that doesn't.
     small, safe = ratio < jnp.finfo(x.dtype).tiny, jnp.where(x == 0, 1, x)
     base = jnp.where(small, jnp.sqrt(safe) / jnp.sqrt(scale), ratio)
-    base = jnp.where(x == 0, 1, jnp.maximum(base, jnp.finfo(x.dtype).tiny))
+    base = jnp.where(scale == np.inf, base, jnp.maximum(base, jnp.finfo(x.dtype).tiny))
+    base = jnp.where(x == 0, 1, base)
     return jnp.where(x == 0, 0, base ** (jnp.where(small, 2.0, 1.0).astype(x.dtype) * exponent))
