@@ -53,6 +53,13 @@ def test_a_long_sum_is_split_into_few_taps(window, taps):
     assert [step.taps for step in plan(geometry, shape, SUM, CPU)] == taps
 
 
+@pytest.mark.parametrize(("window", "taps"), [(7, [7]), (25, [5, 5]), (49, [1, 7, 7])])
+def test_a_sum_along_rows_copies_its_padding_only_for_a_long_window(window, taps):
+    shape = (16, 4096)
+    geometry = parse_sliding(shape, window, 1, "same", 1, False, 1)
+    assert [step.taps for step in plan(geometry, shape, SUM, CPU)] == taps
+
+
 def test_tiles_cover_every_window():
     for window, stride, start in itertools.product(range(4, 201, 2), range(2, 60, 2), (0, -7)):
         if stride < window:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxpool._engine import strips
-from jaxpool._engine.passes import MOST_REPEATS
+from jaxpool._engine.passes import MOST_REPEATS, visits
 from jaxpool._engine.strips import Pool
 from jaxpool._geometry import Geometry, Shape, Sweep
 from jaxpool._kernels.arrays import VECTOR
@@ -64,11 +64,20 @@ def _in_strips_if_large(
     windows: PyTree,
 ) -> jax.Array:
     x = jax.tree.leaves(cells)[0]
-    between = plan(geometry, x.shape, SUM.on(x.dtype), target)[:-1]
-    held = sum(sorted(math.prod(step.shape) for step in between)[-2:])
-    if strips.pay_for(held * x.dtype.itemsize * arrays):
+    steps, width = plan(geometry, x.shape, SUM.on(x.dtype), target), x.dtype.itemsize
+    if strips.pay_for(_most_held(steps) * width * arrays, math.prod(steps[-1].shape) * width):
         return strips.in_strips(pool, absent, geometry, cells, windows)
     return pool(geometry, cells, windows)
+
+
+def _most_held(steps: Plan) -> int:
+    """The most elements that the arrays between the passes hold at one time."""
+    last_read = {visit.source: visit.result for visit in visits(steps)}
+    sizes = {made: math.prod(step.shape) for made, step in enumerate(steps[:-1], 1)}
+    return max(
+        sum(size for made, size in sizes.items() if made <= now <= last_read[made])
+        for now in range(len(steps))
+    )
 
 
 @dataclass(frozen=True)

@@ -23,12 +23,16 @@ from jaxpool._types import PyTree
 # Of a geometry, the cells and the per-window arrays.
 Pool: TypeAlias = Callable[[Geometry, PyTree, PyTree], jax.Array]
 
-LARGE_BYTES = 23 * 2**20  # of scratch, from which strips pay
+LARGE_BYTES = 32 * 2**20  # from which glibc maps a block afresh each time
 STRIP_BYTES = 2**20
 
 
-def pay_for(scratch: int) -> bool:
-    return scratch >= LARGE_BYTES
+def pay_for(scratch: int, result: int) -> bool:
+    """Whether a call with these sizes in bytes would pay page faults. If not, strips are slower.
+
+    glibc also gives back smaller blocks, when a call frees two that are about as large.
+    """
+    return scratch >= LARGE_BYTES or 3 * min(scratch, result) >= 2 * LARGE_BYTES
 
 
 def in_strips(

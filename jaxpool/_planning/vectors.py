@@ -120,9 +120,11 @@ def pads_first(geometry: Geometry, shape: Shape, algebra: Algebra, target: Targe
         and row < WIDE_ROW
     )
     always = one_pass or algebra.arrays > 1 or geometry.footprint is not None
+    # A sum's masked reads are cheap, with AVX-512 above all, so two passes of them beat the copy.
+    near = MOST_PADDED_READS**2 if algebra == SUM else MOST_PADDED_READS
 
     def slow(sweep: Sweep) -> bool:
-        most = MOST_PADDED_READS if sweep.dilation < VECTOR else MOST_PADDED_COMPARISONS
+        most = near if sweep.dilation < VECTOR else MOST_PADDED_COMPARISONS
         long_row = math.prod(shape[sweep.axis + 1 :]) == 1 and sweep.window > most
         return always or (sweep.stride == 1 and (algebra.narrow or long_row))
 
