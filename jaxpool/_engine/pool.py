@@ -87,8 +87,8 @@ def _fills_strips(options: Options, x: jax.Array, geometry: Geometry, operands: 
     complete = all(
         s.inside if mode == "ignore" else s.span <= s.length + sum(pair) for s, pair, mode in along
     )
-    size = x.size * widened(x.dtype).itemsize  # of the copy, of a pass, and of the result
-    return complete and overlaps(geometry) and strips.pay_for(2 * size, size)
+    scratch = 2 * x.size * widened(x.dtype).itemsize  # the copy, and a pass
+    return complete and overlaps(geometry) and scratch >= strips.LARGE_BYTES
 
 
 def _run(

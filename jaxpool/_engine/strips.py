@@ -1,6 +1,6 @@
-"""Pools a large array strip by strip, so that what the passes write stays in a CPU's cache.
+"""Pools a large array strip by strip, to keep its scratch small.
 
-That also keeps the scratch small: glibc maps a large one afresh for each call.
+glibc maps a large scratch afresh for each call, and the page faults cost more than the strips do.
 """
 
 import dataclasses
