@@ -328,6 +328,13 @@ def test_a_large_sum_fills_its_padding_strip_by_strip(monkeypatch, shape, geomet
     assert_close(jax.vmap(pool)(x[None].astype(np.int16))[0], pool(x), 0)
 
 
+@pytest.mark.parametrize(("window", "padding"), [(7, "same"), (23, "causal"), (25, "same")])
+def test_a_short_sum_along_rows_reads_through_its_padding(window, padding):
+    rng = np.random.default_rng(0)
+    geometry = {"window": (window,), "stride": 1, "padding": padding, "axes": (1,)}
+    check_sliding(rng, "avg", tied(rng, (11, 500), special=True), geometry)
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.bool_])
 @pytest.mark.parametrize("op", ["max", "min", "sum"])
 def test_narrow_images_with_long_rows(op, dtype):
