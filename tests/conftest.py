@@ -1,15 +1,7 @@
-import dataclasses
-
 import jax
 import pytest
 
-from jaxpool._planning import targets
-
-# On a CPU, every target needs its guard against an XLA that drops NaN.
-TARGETS = {"native": None} | {
-    target.name: dataclasses.replace(target, drops_nan=targets.BOTH_REDUCTIONS)
-    for target in (targets.ACCELERATOR, targets.PLAIN)
-}
+from tests.targets import on
 
 
 @pytest.fixture(autouse=True)
@@ -30,5 +22,5 @@ def forget_programs():
 )
 def target(request):
     """Runs a test with the plans of this device, and again with each other target's."""
-    with targets.chosen(TARGETS[request.param]):
+    with on(request.param):
         yield request.param

@@ -65,8 +65,10 @@ def _in_strips_if_large(
 ) -> jax.Array:
     x = jax.tree.leaves(cells)[0]
     steps, width = plan(geometry, x.shape, SUM.on(x.dtype), target), x.dtype.itemsize
-    if strips.pay_for(_most_held(steps) * width * arrays, math.prod(steps[-1].shape) * width):
-        return strips.in_strips(pool, absent, geometry, cells, windows)
+    if strips.pay_for(
+        target, _most_held(steps) * width * arrays, math.prod(steps[-1].shape) * width
+    ):
+        return strips.in_strips(target, pool, absent, geometry, cells, windows)
     return pool(geometry, cells, windows)
 
 

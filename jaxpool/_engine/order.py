@@ -20,8 +20,6 @@ from jaxpool._kernels.base import Kernel, Monoid
 from jaxpool._kernels.taps import Taps
 from jaxpool._planning.targets import Target
 
-MOST_IN_A_NETWORK = 32
-
 
 def _key_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(f"int{8 * dtype.itemsize}")
@@ -60,7 +58,7 @@ def select_ranks(
 ) -> list[jax.Array]:
     """The keys at one rank or two neighbouring ones, or NaN's if `floating` and it is there."""
     unrolled = [kernel for kernel in kernels if isinstance(kernel, Taps)]
-    if unrolled and sum(kernel.taps for kernel in unrolled) <= MOST_IN_A_NETWORK:
+    if unrolled and sum(kernel.taps for kernel in unrolled) <= target.network_cells:
         taps = [read_tap(keys, tap, 0) for kernel in unrolled for tap in kernel.each_tap()]
         least, *found = _by_network(taps, [0, *ranks])
     else:

@@ -23,7 +23,7 @@ from jaxpool._engine.staging import staged_linear, transposed, varying_together
 from jaxpool._engine.sums import window_sum
 from jaxpool._geometry import Bins, Geometry
 from jaxpool._kernels.arrays import positions, select
-from jaxpool._planning.targets import Target
+from jaxpool._planning.targets import CPU, Target
 from jaxpool._types import Array, Count, Pooled, PyTree
 
 
@@ -57,7 +57,7 @@ def run(
     options: Options, target: Target | None, x: jax.Array, geometry: Geometry, operands: Operands
 ) -> Pooled:
     """`pool`, inside the jit boundary."""
-    if not _fills_strips(options, x, geometry, operands):
+    if not _fills_strips(options, target or CPU, x, geometry, operands):
         return _run(options, target, x, geometry, operands)
 
     def whole(target: Target, geometry: Geometry, x: jax.Array) -> PyTree:
@@ -67,7 +67,13 @@ def run(
         if not target.one_cpu:
             return whole(target, geometry, x)
         return strips.in_strips(
-            lambda strip, x, _: whole(target, strip, x), 0, geometry, x, None, options.pad_modes
+            target,
+            lambda strip, x, _: whole(target, strip, x),
+            0,
+            geometry,
+            x,
+            None,
+            options.pad_modes,
         )
 
     y = jax.ShapeDtypeStruct(
@@ -77,7 +83,9 @@ def run(
     return staged_linear("in_strips", forward, transposed(whole, x), target, y, geometry, x)
 
 
-def _fills_strips(options: Options, x: jax.Array, geometry: Geometry, operands: Operands) -> bool:
+def _fills_strips(
+    options: Options, target: Target, x: jax.Array, geometry: Geometry, operands: Operands
+) -> bool:
     """Whether a CPU should fill the padding of one strip at a time, and not of a copy of all x."""
     if not (options.reducer.linear and set(options.pad_modes) - {"ignore"}):
         return False
@@ -88,7 +96,7 @@ def _fills_strips(options: Options, x: jax.Array, geometry: Geometry, operands: 
         s.inside if mode == "ignore" else s.span <= s.length + sum(pair) for s, pair, mode in along
     )
     scratch = 2 * x.size * widened(x.dtype).itemsize  # the copy, and a pass
-    return complete and overlaps(geometry) and scratch >= strips.LARGE_BYTES
+    return complete and overlaps(geometry) and scratch >= target.large_bytes
 
 
 def _run(

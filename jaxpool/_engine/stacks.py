@@ -14,9 +14,7 @@ from jaxpool._geometry import Geometry, Sweep
 from jaxpool._kernels.arrays import read_tap, section, select
 from jaxpool._kernels.taps import Taps
 from jaxpool._planning.footprints import runs
-from jaxpool._planning.targets import Target
-
-MOST_SLICES = 64  # along one axis
+from jaxpool._planning.targets import CPU, Target
 
 
 def each_tap(geometry: Geometry) -> list[tuple[Sweep, ...]]:
@@ -41,17 +39,17 @@ def stack_windows(
         mask = jnp.ones(geometry.input_shape((1,) * x.ndim), bool)
     else:
         x = select(mask, x, 0)
-    cells, present = (_stacked(array, geometry) for array in (x, mask))
+    cells, present = (_stacked(array, geometry, target or CPU) for array in (x, mask))
     return cells.astype(dtype), jnp.broadcast_to(present, cells.shape)
 
 
-def _stacked(x: jax.Array, geometry: Geometry) -> jax.Array:
+def _stacked(x: jax.Array, geometry: Geometry, target: Target) -> jax.Array:
     """Axis by axis, so that the program grows with the sum of the window's sides at most."""
     rank = x.ndim
     for s in geometry.sweeps:
         if s.whole:
             x = jnp.expand_dims(jnp.moveaxis(x, s.axis, -1), s.axis)
-        elif s.window <= MOST_SLICES:
+        elif s.window <= target.stacked_slices:
             x = jnp.stack([read_tap(x, [s.taps(j, 1)], 0) for j in range(s.window)], -1)
         else:
             at = (

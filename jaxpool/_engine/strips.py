@@ -18,24 +18,23 @@ from jaxpool._engine.borders import sources
 from jaxpool._geometry import Geometry, Sweep, ceil_div
 from jaxpool._kernels.arrays import positions, replaced, select
 from jaxpool._kernels.fence import written_out
+from jaxpool._planning.targets import Target
 from jaxpool._types import PyTree
 
 # Of a geometry, the cells and the per-window arrays.
 Pool: TypeAlias = Callable[[Geometry, PyTree, PyTree], jax.Array]
 
-LARGE_BYTES = 32 * 2**20  # from which glibc maps a block afresh each time
-STRIP_BYTES = 2**20
 
-
-def pay_for(scratch: int, result: int) -> bool:
+def pay_for(target: Target, scratch: int, result: int) -> bool:
     """Whether a call with these sizes in bytes would pay page faults. If not, strips are slower.
 
     glibc also gives back smaller blocks, when a call frees two that are about as large.
     """
-    return scratch >= LARGE_BYTES or 3 * min(scratch, result) >= 2 * LARGE_BYTES
+    return scratch >= target.large_bytes or 3 * min(scratch, result) >= 2 * target.large_bytes
 
 
 def in_strips(
+    target: Target,
     pool: Pool,
     absent: PyTree,
     geometry: Geometry,
@@ -52,7 +51,7 @@ def in_strips(
     unpooled = Sweep(axis, x.shape[axis], x.shape[axis], 1, 1, 1, 0)
     along = next((s for s in geometry.sweeps if s.axis == axis), unpooled)
     count = max(
-        ceil_div(along.count * STRIP_BYTES, x.size * x.dtype.itemsize),
+        ceil_div(along.count * target.strip_bytes, x.size * x.dtype.itemsize),
         2 * ((along.extent - 1) // along.stride),
     )
     if 2 * count > along.count:

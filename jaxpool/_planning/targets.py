@@ -43,6 +43,10 @@ class Target:
     divides_roughly: bool = False
     boxes_at_once: int | None = None
     drops_nan: frozenset[str] = frozenset()
+    large_bytes: int = 32 * 2**20
+    strip_bytes: int = 2**20
+    network_cells: int = 32
+    stacked_slices: int = 64
 
     @property
     def one_cpu(self) -> bool:
