@@ -1,0 +1,120 @@
+"""Runs a call on a target, and compares all that it gives with the oracle."""
+
+import math
+
+import jax
+import numpy as np
+
+from tests.generator.calls import is_float
+from tests.generator.oracle import expect
+from tests.generator.oracle_statistics import Near
+from tests.targets import on
+
+SAMPLED_CELLS = 300_000
+
+
+class WrongAnswerError(AssertionError):
+    """Says what differs, and gives the call to paste."""
+
+
+def check(call, target):
+    """Compiles the call once, and checks it on each of its draws."""
+    program = jax.jit(_with_derivatives(call))
+    for number, arrays in enumerate(call.draws):
+        try:
+            with on(target), jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+                fault = next(_faults(call, program, arrays, np.random.default_rng(number)), None)
+        except Exception as error:
+            error.add_note(call.script(target, number))
+            raise
+        if fault:
+            raise WrongAnswerError(f"{fault}\n{call.script(target, number)}")
+
+
+def _with_derivatives(call):
+    """The value alone is planned otherwise than the value on the way to a derivative: give both."""
+    constants = {name: call.draws[0][name] for name in call.constants}
+
+    def program(variables, others, direction):
+        def function(variables):
+            y = call(constants | others | variables)
+            return y if isinstance(y, tuple) else (y, None)
+
+        alone = function(variables)
+        if not variables:
+            return [alone], None
+        if call.mode == "jvp":
+            y, tangent, second = jax.jvp(function, (variables,), (direction,), has_aux=True)
+            return [alone, (y, second)], tangent
+        y, pull, second = jax.vjp(function, variables, has_aux=True)
+        return [alone, (y, second)], *pull(direction)
+
+    return program
+
+
+def _chosen(call, rng):
+    """The flat positions of the results to check. A sample favours the ends of each axis."""
+    shape = call.windows.result
+    count = max(SAMPLED_CELLS // call.windows.taps, 4)
+    if not call.sampled or math.prod(shape) <= count:
+        return np.arange(math.prod(shape))
+    ends = [rng.integers(-3, 3, count) % n for n in shape]
+    at = [
+        np.where(rng.random(count) < 0.2, end, rng.integers(n, size=count))
+        for n, end in zip(shape, ends, strict=True)
+    ]
+    return np.unique(np.ravel_multi_index(at, shape))
+
+
+def _faults(call, program, arrays, rng):
+    """Yields a sentence for each result that is wrong."""
+    shape, chosen = call.windows.result, _chosen(call, rng)
+    expected = expect(call, arrays, np.unravel_index(chosen, shape) if shape else ())
+    variables = {name: arrays[name] for name in call.variables}
+    others = {k: v for k, v in arrays.items() if k not in (*variables, *call.constants)}
+    if call.mode == "jvp":
+        direction = {k: rng.integers(-3, 4, v.shape).astype(v.dtype) for k, v in variables.items()}
+    else:
+        direction = np.zeros(shape, expected.dtype)
+        direction.flat[chosen] = rng.choice([-2, -1, 1, 2, 3], len(chosen)).astype(expected.dtype)
+    results, derivative = program(variables, others, direction)
+
+    labels = ("value", f"value under {call.mode}")
+    for label, (y, second) in zip(labels, results, strict=False):
+        yield from _differences(label, y, shape, expected.dtype, expected.value, chosen)
+        if expected.second is not None:
+            wanted, label = expected.second, f"second result beside the {label}"
+            yield from _differences(label, second, shape, wanted.dtype, Near(wanted), chosen)
+    if variables and call.mode == "jvp":
+        wanted = expected.pushed(direction)
+        yield from _differences("tangent", derivative, shape, expected.dtype, wanted, chosen)
+    elif variables:
+        cotangent = direction.ravel()[chosen].astype(np.float64)
+        for name, array in variables.items():
+            wanted, label = expected.pulled(name, array.size, cotangent), f"gradient in {name}"
+            everywhere = np.arange(array.size)
+            yield from _differences(
+                label, derivative[name], array.shape, array.dtype, wanted, everywhere
+            )
+
+
+def _differences(label, found, shape, dtype, wanted, chosen):
+    """A result is right if some number within the slack rounds to it. Integer sums wrap."""
+    if (found.shape, found.dtype) != (shape, dtype):
+        yield f"The {label} is {found.dtype}{list(found.shape)}, not {dtype}{list(shape)}."
+        return
+    found, (value, slack) = np.asarray(found).ravel()[chosen].astype(np.float64), wanted
+    with np.errstate(all="ignore"):
+        margin = np.where(np.isfinite(value), slack, 0)
+        bounds = np.array([value - margin, value + margin])
+        bounds = bounds.astype(np.float32 if is_float(dtype) else np.int64)
+        low, high = bounds.astype(dtype).astype(np.float64)
+    right = ((low <= found) & (found <= high)) | (np.isnan(found) & np.isnan(value))
+    wrong = np.flatnonzero(~right & (slack != np.inf))
+    if len(wrong):
+        first = wrong[0]
+        at = tuple(map(int, np.unravel_index(chosen[first], shape)))
+        yield (
+            f"The {label} is wrong in {len(wrong)} of {len(found)} places. At {at} it is "
+            f"{found[first]:.9g}, not {value[first]:.9g} within {margin[first]:.2g}."
+        )

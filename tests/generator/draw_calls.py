@@ -1,0 +1,156 @@
+"""Draws a whole call: a statistic, a kind of window, the options and the arrays."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+
+from tests.generator import draw_data as data
+from tests.generator import draw_windows as kinds
+from tests.generator.calls import Call, Code, is_float
+from tests.generator.draw_data import chance, pick
+from tests.generator.oracle_statistics import FOLD, STATISTICS
+
+# Each kind of window with the statistics that it takes. A repeated name is drawn more often.
+PAIRS = {
+    kinds.sliding: [
+        *["max", "avg"] * 4,
+        *["sum", "max_with_indices", "blur", "lp", "var", "std", "median", "windows"] * 2,
+        *["min", "gem", "logsumexp", "quantile", "fold"],
+    ],
+    kinds.bins: ["max", "max_with_indices", "avg", "avg"],
+    kinds.whole: ["max", "avg"],
+    kinds.segments: ["max", "sum", "avg"],
+    kinds.fractional: ["max", "max_with_indices"],
+    kinds.unpooled: ["unpool"],
+    kinds.regions: ["roi_align", "roi_align", "roi_max"],
+}
+TURNS = [(kind, statistic) for kind, statistics in PAIRS.items() for statistic in statistics]
+MASKED = (kinds.sliding, kinds.bins, kinds.whole, kinds.segments)
+WEIGHTED = ("sum", "avg", "var", "std")
+PARAMETERS = {
+    "lp": ("p", (0.5, 0.9, 1, 2, 2, 3, 3.5, 20)),
+    "gem": ("p", (0.5, 1, 3, 3, 4.5, 20)),
+    "logsumexp": ("temperature", (0.01, 0.3, 1, 1, 4, 1000)),
+}
+METHODS = ("linear", "linear", "lower", "higher", "midpoint", "nearest")
+DRAWS = 4  # a compiled program costs far more than a run
+MOST_CELLS = 150_000  # in all of a call's windows, unless it is large
+MOST_LARGE_CELLS, MOST_LARGE_RESULTS = 300_000_000, 20_000_000
+
+
+def draw_call(seed, large=False):
+    """The call of a seed. Consecutive seeds take the pairs in turn."""
+    rng = np.random.default_rng([seed, large])
+    kind, statistic = TURNS[seed % len(TURNS)]
+    windows = kind(rng, statistic, large)
+    while not (windows and _affordable(windows, statistic, large)):
+        windows = kind(rng, statistic, large)
+    options = _own_options(rng, statistic)
+    dtype = jnp.dtype(pick(rng, *data.DTYPES))
+    if kind in MASKED:
+        options |= _cell_options(rng, kind, statistic, windows, dtype, options)
+    mode = pick(rng, "vjp", "vjp", "vjp", "jvp")
+    if dtype.itemsize < 4 and (statistic == "fold" or "levels" in windows.keywords):
+        mode = None  # the call's own conversions or slices of x would round its gradient
+    return filled(
+        rng,
+        statistic,
+        windows,
+        options,
+        dtype,
+        mode,
+        concrete=chance(rng, 0.15),
+        large=large,
+        origin=f"draw_call({seed}{', large=True' * large})",
+    )
+
+
+def _affordable(windows, statistic, large):
+    results = math.prod(windows.result)
+    cells = results * (1 if statistic == "windows" else windows.taps)
+    if large:
+        return results <= MOST_LARGE_RESULTS and results * windows.taps <= MOST_LARGE_CELLS
+    return cells <= MOST_CELLS and results * windows.taps <= 20 * MOST_CELLS
+
+
+def _own_options(rng, statistic):
+    """The keywords that only this statistic has."""
+    options = {}
+    if statistic in PARAMETERS:
+        name, values = PARAMETERS[statistic]
+        options[name] = Code(name) if chance(rng, 0.3) else pick(rng, *values)
+    if statistic == "lp" and chance(rng, 0.1):
+        options["p"] = np.inf
+    if statistic == "gem" and chance(rng, 0.5):
+        options["eps"] = 0.01
+    if statistic in ("var", "std"):
+        options["ddof"] = pick(rng, 0, 0, 1, 2.5)
+    if statistic == "quantile":
+        options["q"] = pick(rng, 0, 0.1, 0.25, 0.7, 1, round(rng.random(), 3))
+    if statistic in ("median", "quantile"):
+        options["method"] = pick(rng, *METHODS)
+    if statistic == "fold":
+        options = {name: Code(text) for name, text in FOLD.items()}
+    return options
+
+
+def _cell_options(rng, kind, statistic, windows, dtype, own):
+    """The keywords that weigh cells or make them absent."""
+    options, slides = {}, kind is kinds.sliding
+    if chance(rng, 0.4):
+        options["where"] = Code("where")
+    if statistic in WEIGHTED and chance(rng, 0.35):
+        options["weights"] = Code("weights")
+    elif statistic == "avg" and slides and chance(rng, 0.35):
+        options["count_include_pad"] = True
+    if statistic in ("fold", "windows"):
+        return options
+    if slides and statistic not in ("blur", "max_with_indices") and chance(rng, 0.25):
+        options["min_count"] = int(rng.integers(1, pick(rng, windows.taps, windows.taps // 2) + 2))
+        options["min_count"] = min(options["min_count"], windows.taps)
+    if chance(rng, 0.4):
+        result = STATISTICS[statistic].dtype({"x": np.zeros(0, dtype)} | options, own)
+        options["empty"] = pick(rng, -7, np.nan) if is_float(result) else 1
+    return options
+
+
+def filled(
+    rng, statistic, windows, options, dtype, mode="vjp", concrete=False, large=False, origin="call"
+):
+    """A call with draws of x and of each array that it names.
+
+    If `concrete`, its program closes over the arrays that have no derivative.
+    """
+    shape = windows.shape
+    plane = tuple(1 if axis in windows.axes else n for axis, n in enumerate(shape))
+    shapes = {name: data.broadcasting(rng, shape) for name in ("where", "weights")}
+    shapes["parameter"] = pick(rng, (), data.broadcasting(rng, plane))
+    weights_dtype = (
+        pick(rng, "float32", "float32", dtype, "uint8") if is_float(dtype) else "float32"
+    )
+    styles = data.FINITE if statistic == "roi_align" else data.HOSTILE
+    if large and statistic not in ("max", "min", "max_with_indices", "median", "quantile"):
+        styles = data.GENTLE  # a window outside the sample could spoil the gradient
+
+    def draw(style, constants):
+        arrays = {"x": data.draw_x(rng, shape, dtype, style), **windows.arrays(rng)}
+        if "where" in options:
+            arrays["where"] = data.draw_mask(rng, shapes["where"])
+        if "weights" in options:
+            arrays["weights"] = data.draw_weights(
+                rng, shapes["weights"], jnp.dtype(weights_dtype), statistic == "sum", large
+            )
+        name, values = PARAMETERS.get(statistic, (None, ()))
+        if isinstance(options.get(name), Code):
+            arrays[name] = np.array(rng.choice(values, shapes["parameter"]), np.float32)
+        arrays |= constants
+        if "where" in options:
+            for name in [name for name in ("x", "weights") if name in arrays]:
+                arrays[name] = data.poisoned(rng, arrays[name], arrays["where"])
+        return arrays
+
+    first = draw(pick(rng, "ties", "noise"), {})
+    constants = {k: v for k, v in first.items() if concrete and k != "x" and not is_float(v.dtype)}
+    rest = [draw(pick(rng, *styles), constants) for _ in range(1 if large else DRAWS - 1)]
+    return Call(statistic, windows, options, [first, *rest], mode, tuple(constants), large, origin)
