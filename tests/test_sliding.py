@@ -9,7 +9,6 @@ import pytest
 
 import jaxpool as jp
 from jaxpool._checks.windows import parse_sliding
-from jaxpool._engine import strips
 from jaxpool._planning.passes import FIRST
 from jaxpool._planning.plan import plan
 from jaxpool._planning.targets import CPU
@@ -28,6 +27,14 @@ from tests.helpers import (
     train,
     train_with_indices,
 )
+from tests.targets import on
+
+
+@pytest.fixture
+def strips():
+    with on("cpu-strips"):
+        yield
+
 
 LENGTHS = pytest.mark.parametrize("long", [False, True], ids=["short", "long"])
 
@@ -296,9 +303,7 @@ def test_output_shape_passes_none_through():
     ],
 )
 @pytest.mark.parametrize("masked", [False, True])
-def test_large_images_are_pooled_in_strips(monkeypatch, op, shape, geometry, masked):
-    monkeypatch.setattr(strips, "LARGE_BYTES", 2**10)
-    monkeypatch.setattr(strips, "STRIP_BYTES", 2**12)
+def test_large_images_are_pooled_in_strips(strips, op, shape, geometry, masked):
     rng, geometry = np.random.default_rng(0), {"stride": 1} | geometry
     x, options = tied(rng, shape, special=op in ("max", "min")), {"ddof": 0} if op == "std" else {}
     if masked:
@@ -317,9 +322,7 @@ def test_large_images_are_pooled_in_strips(monkeypatch, op, shape, geometry, mas
     ],
     ids=["rows", "batch"],
 )
-def test_a_large_sum_fills_its_padding_strip_by_strip(monkeypatch, shape, geometry, mode):
-    monkeypatch.setattr(strips, "LARGE_BYTES", 2**14)
-    monkeypatch.setattr(strips, "STRIP_BYTES", 2**12)
+def test_a_large_sum_fills_its_padding_strip_by_strip(strips, shape, geometry, mode):
     rng, geometry = np.random.default_rng(0), geometry | {"pad_mode": mode}
     x = tied(rng, shape)
     check_sliding(rng, "avg", x, geometry)
