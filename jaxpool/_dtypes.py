@@ -30,6 +30,12 @@ def mean_dtype(dtype: np.dtype) -> np.dtype:
     return dtype if is_float(dtype) else jax.dtypes.canonicalize_dtype(float)
 
 
+def common_dtype(*dtypes: np.dtype) -> np.dtype:
+    """What JAX's standard promotion gives, even where the user has made it strict."""
+    with jax.numpy_dtype_promotion("standard"):
+        return jax.dtypes.result_type(*dtypes)
+
+
 def sum_dtype(dtype: np.dtype) -> np.dtype:
     """What `jnp.sum` returns."""
     if is_float(dtype):

@@ -1,4 +1,4 @@
-"""Which cells each window reads, as frozen values. docs/design.md defines the terms.
+"""Where windows lie along one axis, as frozen values. docs/design.md defines the terms.
 
 Lengths are typed `int`, but under `jax.export` they may be symbolic, and then can't be compared.
 """
@@ -6,10 +6,9 @@ Lengths are typed `int`, but under `jax.export` they may be symbolic, and then c
 import dataclasses
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeAlias
 
-import jax
 import numpy as np
 from jax.export import is_symbolic_dim
 
@@ -21,16 +20,22 @@ def ceil_div(a: int, b: int) -> int:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Dimension:
+    """One pooled axis, whose `length` cells give `count` windows."""
+
+    axis: int
+    length: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Sweep(Dimension):
     """Evenly spaced windows along one axis.
 
     Tap `j < window` of window `i < count` reads position `start + i * stride + j * dilation`.
     Positions in `[0, length)` are real cells, and the others are absent.
     """
 
-    axis: int
-    length: int
-    count: int
     window: int
     stride: int
     dilation: int
@@ -79,7 +84,7 @@ class Sweep:
         """About how many windows read each cell."""
         return min(self.window, ceil_div(self.extent, self.stride))
 
-    def taps(self, first: int, count: int) -> "Sweep":
+    def cut(self, first: int, count: int) -> "Sweep":
         """The same windows, cut to `count` taps from tap `first` on."""
         return dataclasses.replace(self, window=count, start=self.start + first * self.dilation)
 
@@ -87,6 +92,10 @@ class Sweep:
         """For each cell, the windows that read it. The stride must be 1."""
         start = 1 - self.extent - self.start
         return dataclasses.replace(self, length=self.count, count=self.length, start=start)
+
+    def padded(self) -> "Sweep":
+        """The same windows, over an axis that is cropped and padded to their span."""
+        return dataclasses.replace(self, length=self.span, start=0)
 
     def trimmed(self) -> "Sweep":
         """The same windows, less the leading and trailing taps that never reach a real cell."""
@@ -109,38 +118,14 @@ def whole_axis(axis: int, length: int) -> Sweep:
     return Sweep(axis, length, 1, length, length, 1, 0)
 
 
-@dataclass(frozen=True)
-class Bins:
-    """Adaptive windows along one axis.
-
-    Bin `i < count` is `[floor(i * n / count), ceil((i + 1) * n / count))`. `n` is `length`, or each
-    row's own, if `column` names a column of the geometry's table.
-    """
-
-    axis: int
-    length: int
-    count: int
-    column: int | None = None
-
-    @property
-    def may_be_empty(self) -> bool:
-        return self.column is not None
+def count_taps(sweeps: Sequence[Sweep]) -> int:
+    """How many taps a window has, over all these axes."""
+    return math.prod(sweep.window for sweep in sweeps)
 
 
-@dataclass(frozen=True)
-class Segments:
-    """Windows along one axis, where the geometry's table gives each cell's window."""
-
-    axis: int
-    length: int
-    count: int
-
-    @property
-    def may_be_empty(self) -> bool:
-        return True
-
-
-Along: TypeAlias = Sweep | Bins | Segments
+def spans_of(sweeps: Sequence[Sweep]) -> dict[int, tuple[int, int]]:
+    """The start and the size of the stretch of each axis that the windows span."""
+    return {sweep.axis: (sweep.start, sweep.span) for sweep in sweeps}
 
 
 @dataclass(frozen=True)
@@ -154,82 +139,6 @@ class Footprint:
     def array(self) -> np.ndarray:
         return np.frombuffer(self.bits, bool).reshape(self.shape)
 
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Geometry:
-    """The windows of one call. It is a pytree, whose only leaf is `table`.
-
-    Attributes:
-        windows: The windows along each pooled axis, in scan order.
-        padding: For sliding windows, the padding that was asked for. Beyond it is ceil mode's
-            overhang.
-        footprint: The taps that exist, if not all do.
-        binomial: Whether sums weigh each axis's taps by the binomial distribution.
-        table: The integers that `Bins` or `Segments` depend on, which may be traced.
-    """
-
-    windows: tuple[Along, ...] = field(metadata={"static": True})
-    padding: tuple[tuple[int, int], ...] = field(default=(), metadata={"static": True})
-    footprint: Footprint | None = field(default=None, metadata={"static": True})
-    binomial: bool = field(default=False, metadata={"static": True})
-    table: jax.Array | None = None
-
     @property
-    def sliding(self) -> bool:
-        return bool(self.padding)
-
-    @property
-    def axes(self) -> Shape:
-        return tuple(along.axis for along in self.windows)
-
-    @property
-    def sweeps(self) -> tuple[Sweep, ...]:
-        return tuple(along for along in self.windows if isinstance(along, Sweep))
-
-    @property
-    def taps(self) -> int:
-        """How many taps a sliding window has."""
-        if self.footprint is not None:
-            return int(self.footprint.array.sum())
-        return math.prod(sweep.window for sweep in self.sweeps)
-
-    @property
-    def may_be_empty(self) -> bool:
-        """Whether a window may hold no real cell."""
-        if self.footprint is not None:
-            return not all(sweep.inside for sweep in self.sweeps)
-        return any(along.may_be_empty for along in self.windows)
-
-    def true_lengths(self, bins: Bins) -> jax.Array | None:
-        """Each row's own length along the axis of these bins, if they differ."""
-        return None if self.table is None or bins.column is None else self.table[:, bins.column]
-
-    def trimmed(self) -> "Geometry":
-        """The same windows less the taps that never reach a cell, unless their places matter."""
-        if self.footprint is not None or self.binomial:
-            return self
-        windows = (w.trimmed() if isinstance(w, Sweep) else w for w in self.windows)
-        return dataclasses.replace(self, windows=tuple(windows))
-
-    @property
-    def spans(self) -> dict[int, tuple[int, int]]:
-        """The start and the size of the stretch of each axis that sliding windows span."""
-        return {sweep.axis: (sweep.start, sweep.span) for sweep in self.sweeps}
-
-    def inside(self) -> "Geometry":
-        """The same windows, over an input that is cut and padded to `spans`."""
-        sweeps = (dataclasses.replace(s, length=s.span, start=0) for s in self.sweeps)
-        return dataclasses.replace(self, windows=tuple(sweeps))
-
-    def input_shape(self, shape: Sequence[int]) -> Shape:
-        """`shape`, with the input's lengths on the pooled axes."""
-        return _resized(shape, {along.axis: along.length for along in self.windows})
-
-    def output_shape(self, shape: Sequence[int]) -> Shape:
-        """`shape`, with the output's lengths on the pooled axes."""
-        return _resized(shape, {along.axis: along.count for along in self.windows})
-
-
-def _resized(shape: Sequence[int], lengths: dict[int, int]) -> Shape:
-    return tuple(lengths.get(axis, length) for axis, length in enumerate(shape))
+    def tap_count(self) -> int:
+        return int(self.array.sum())

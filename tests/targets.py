@@ -2,24 +2,48 @@
 
 from dataclasses import replace
 
-from jaxpool._planning import targets
+from jaxpool._cpu.target import CPU
+from jaxpool._planning.targets import ACCELERATOR, BOTH_REDUCTIONS, PLAIN, SLICES
+from jaxpool._run.platforms import BY_PLATFORM, chosen
 
-# On a CPU, every target needs its guard against an XLA that drops NaN.
-_GUARD = {"drops_nan": targets.BOTH_REDUCTIONS}
 _STRIPS = {"large_bytes": 0, "strip_bytes": 64}
-_LOOPS = {"network_cells": 3, "stacked_slices": 2}
+_LOOPS = {
+    "one_pass_taps": 3,
+    "unrolled_slices": 2,
+    "unrolled_gathers": 2,
+    "unrolled_fold_steps": 3,
+    "unrolled_rank_taps": 5,
+    "network_taps": 3,
+    "footprint_taps": 3,
+    "binomial_taps": 3,
+    "reductions_per_pass": 2,
+    "split_pieces": 3,
+    "shortest_tile": 2,
+    "constant_counts": 4,
+    "longest_run": 8,
+    "flat_elements": 60,
+    "boxes_at_once": 2,
+}
+_NARROW = {"strided_taps": 4, "vector": 2, "copied_row": 4, "chunks": 3, "int16_turns": 8}
+
+
+def _variant(target, name=None, **thresholds):
+    """On a CPU, every target needs its guard against an XLA that drops NaN."""
+    changes = {"thresholds": replace(target.thresholds, **thresholds), "name": name or target.name}
+    return replace(target, drops_nan=BOTH_REDUCTIONS, **changes)
+
 
 TARGETS = {
-    "native": None,
-    "accelerator": replace(targets.ACCELERATOR, **_GUARD),
-    "plain": replace(targets.PLAIN, **_GUARD),
-    "slices": replace(targets.SLICES, **_GUARD),
-    "cpu-strips": replace(targets.CPU, **_STRIPS),
-    "cpu-tiny": replace(targets.CPU, **_STRIPS, **_LOOPS),
-    "accelerator-tiny": replace(targets.ACCELERATOR, **_GUARD, **_LOOPS),
+    "native": BY_PLATFORM,
+    "accelerator": _variant(ACCELERATOR),
+    "plain": _variant(PLAIN),
+    "slices": _variant(SLICES),
+    "cpu-strips": _variant(CPU, "cpu-strips", **_STRIPS),
+    "cpu-tiny": _variant(CPU, "cpu-tiny", **_STRIPS, **_LOOPS, **_NARROW),
+    "accelerator-tiny": _variant(ACCELERATOR, "accelerator-tiny", **_LOOPS),
 }
 
 
-def on(name):
-    """A context in which pools are planned for the named target."""
-    return targets.chosen(TARGETS[name])
+def on(target):
+    """A context in which pools are planned for a target, or for the one with this name."""
+    return chosen(TARGETS.get(target, target))

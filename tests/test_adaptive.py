@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
-from jaxpool._kernels.table import bin_edges
+from jaxpool._kernels.bins import bin_edges
 from tests import oracle
 from tests.helpers import (
     assert_close,

@@ -7,7 +7,7 @@ import pytest
 
 from jaxpool._checks.windows import parse_sliding
 from jaxpool._geometry import Sweep
-from jaxpool._planning.passes import SUM
+from jaxpool._planning.plan import SUM
 from jaxpool._planning.plan import plan
 from jaxpool._planning.split import split, split_into_tiles, tile
 from jaxpool._planning.targets import CPU

@@ -9,7 +9,7 @@ import pytest
 
 import jaxpool as jp
 from jaxpool._checks.windows import parse_sliding
-from jaxpool._planning.passes import FIRST
+from jaxpool._planning.plan import FIRST
 from jaxpool._planning.plan import plan
 from jaxpool._planning.targets import CPU
 from tests import oracle

@@ -11,23 +11,37 @@ from jaxpool._geometry import Shape
 
 
 def unwrapped(value: object) -> Any:
-    """The array behind anything that JAX takes as one, such as Flax's `nnx.Param`."""
-    convert = None if isinstance(value, jax.Array) else getattr(value, "__jax_array__", None)
-    return value if convert is None else convert()
+    """The array behind anything that holds one, such as Flax's `nnx.Param` or a pandas Series."""
+    if isinstance(value, jax.Array | np.ndarray | np.generic):
+        return value
+    if (convert := getattr(value, "__jax_array__", None)) is not None:
+        return convert()
+    return np.asarray(value) if hasattr(value, "__array__") else value
 
 
 def parse_array(name: str, value: object) -> jax.Array:
-    """A numeric JAX array."""
+    """A numeric JAX array, from whatever `jnp.asarray` takes."""
     value = unwrapped(value)
-    if not isinstance(value, jax.Array | np.ndarray | np.generic | int | float | complex):
+    if isinstance(value, np.ma.MaskedArray):
         raise BadTypeError(
-            f"{name} must be a JAX or NumPy array, got a {type(value).__name__}.\n"
-            f"Convert it with jnp.asarray({name})."
+            f"{name} is a NumPy masked array, whose mask JAX would lose.\nPass {name}.data, and "
+            f"leave out the masked cells with where=~np.ma.getmaskarray({name})."
         )
-    dtype = getattr(value, "dtype", float)
+    dtype = getattr(value, "dtype", np.dtype(float))
     if not jnp.issubdtype(dtype, jnp.number) and dtype != np.bool_:
         raise BadTypeError(f"{name} has dtype {dtype}.\nPass an array of numbers or bools.")
-    return value if isinstance(value, jax.Array) else jnp.asarray(value)
+    if not dtype.isnative:
+        raise BadTypeError(
+            f"{name} has dtype {dtype}, whose byte order JAX can't read.\n"
+            f"Pass {name}.astype({name}.dtype.newbyteorder())."
+        )
+    try:
+        return value if isinstance(value, jax.Array) else jnp.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise BadTypeError(
+            f"{name} is a {type(value).__name__} that JAX can't turn into an array: {error}\n"
+            "Pass an array of numbers or bools."
+        ) from None
 
 
 def parse_real(value: object, name: str = "x") -> jax.Array:
@@ -43,8 +57,11 @@ def parse_real(value: object, name: str = "x") -> jax.Array:
 
 def parse_integers(name: str, value: object) -> jax.Array:
     """An array of integers, which may be given as a list."""
-    if isinstance(value, list | tuple | range):
-        value = jnp.asarray(value, None if len(value) else np.int32)
+    value = unwrapped(value)
+    if isinstance(value, list | tuple | range) and len(value) == 0:
+        value = np.zeros(0, np.int32)
+    elif isinstance(value, int | np.integer | range):
+        value = np.asarray(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "iu":
         # Without x64, JAX would wrap a large one round, maybe into range.
         limits = np.iinfo(jax.dtypes.canonicalize_dtype(value.dtype))
@@ -69,16 +86,58 @@ def parse_mask(where: object, shape: Shape, axes: Shape) -> jax.Array | None:
     return _broadcastable("where", "mask", mask, shape, axes)
 
 
-def parse_weights(weights: object, shape: Shape, axes: Shape) -> jax.Array | None:
-    if weights is None:
-        return None
-    return _broadcastable("weights", "weights", parse_real(weights, "weights"), shape, axes)
+def parse_per_cell(name: str, value: object, shape: Shape, axes: Shape) -> jax.Array | None:
+    """Weights or scores."""
+    return (
+        None if value is None else _broadcastable(name, name, parse_real(value, name), shape, axes)
+    )
+
+
+def refuse_weights_per_tap(weights: object, shape: Shape, window: Shape) -> None:
+    """Explains weights that have the window's shape, and don't fit x."""
+    given = np.shape(unwrapped(weights))
+    if given == window and (len(given) != len(shape) or not _broadcasts(given, shape)):
+        raise BadValueError(
+            f"weights has the window's shape {given}, but weights belong to the cells of x, whose "
+            f"shape is {shape}.\nTo weigh each tap, take cells, _ = jaxpool.windows(...) and then "
+            "cells @ weights.ravel()."
+        )
+
+
+def joint_shape(x: jax.Array, y: jax.Array) -> Shape:
+    """The shape that the two arrays of a covariance broadcast to."""
+    shape = tuple(m if n == 1 else n for n, m in zip(x.shape, y.shape, strict=False))
+    if x.ndim != y.ndim or not _broadcasts(y.shape, shape):
+        raise BadValueError(
+            f"x has shape {x.shape} and y has shape {y.shape}, which don't broadcast axis by axis."
+            "\nGive them one rank, with length 1 on the axes that one of them lacks: y[:, None]."
+        )
+    return shape
+
+
+def check_paired(x: jax.Array, y: jax.Array, axes: Shape) -> None:
+    if any(x.shape[axis] != y.shape[axis] for axis in axes):
+        raise BadValueError(
+            f"x has shape {x.shape} and y has shape {y.shape}, which differ on pooled axes {axes}."
+            "\nGive them the same lengths there: only the other axes broadcast."
+        )
+
+
+def _broadcasts(given: Shape, shape: Shape) -> bool:
+    return all(m == 1 or m == n for m, n in zip(given, shape, strict=True))
 
 
 def refuse_negative_weights(weights: object, where: object) -> None:
-    """Checks weights that are on the host. Reading others would stall the device."""
+    """Checks weights that are on the host. Reading others would stall the device.
+
+    It allows for rounding, as in the cosine of 90 degrees in float32.
+    """
+    weights, where = unwrapped(weights), unwrapped(where)
     if isinstance(weights, np.ndarray) and isinstance(where, np.ndarray | None):
         negative = (weights < 0) & (True if where is None else where)
+        if negative.any():
+            largest = np.max(weights, initial=0, where=np.isfinite(weights))
+            negative &= weights < -4 * float(np.finfo(np.float32).eps) * float(largest)
         if negative.any():
             raise BadValueError(
                 f"weights must not be negative, got {np.nanmin(weights)}.\n"
@@ -93,7 +152,7 @@ def _broadcastable(name: str, noun: str, array: jax.Array, shape: Shape, axes: S
             f"rank {len(shape)}.\nGive it length 1 on the axes that it lacks"
             f"{_example(name, noun, array.shape, shape, axes)}."
         )
-    if any(m != 1 and m != n for m, n in zip(array.shape, shape, strict=True)):
+    if not _broadcasts(array.shape, shape):
         raise BadValueError(
             f"{name} has shape {array.shape}, which does not broadcast to x's shape {shape}.\n"
             "Give each of its axes x's length, or 1."

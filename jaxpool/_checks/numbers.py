@@ -4,14 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
-from jax.export import is_symbolic_dim
 
 from jaxpool._checks.arrays import unwrapped
-from jaxpool._checks.sizes import Int, parse_int
+from jaxpool._checks.sizes import Int, is_sequence, parse_int
 from jaxpool._dtypes import is_float, limits
 from jaxpool._errors import BadTypeError, BadValueError
-from jaxpool._geometry import Geometry, Shape
+from jaxpool._geometry import Shape
 from jaxpool._types import Array
+from jaxpool._windows.base import Windows
+from jaxpool._windows.sliding import SlidingWindows
 
 
 def _readable(value: object) -> Array:
@@ -51,20 +52,30 @@ def _holds(dtype: np.dtype, value: Array) -> bool:
         return lowest <= number <= highest and number == int(number)
     if np.isfinite(number):
         return abs(number) <= float(jnp.finfo(dtype).max)
-    return np.array_equal(
-        value.astype(dtype).item(), number, equal_nan=True
-    )  # small floats lack some
+    # The smallest floats lack NaN or the infinities.
+    return np.array_equal(value.astype(dtype).item(), number, equal_nan=True)
 
 
-def parse_min_count(min_count: Int, geometry: Geometry) -> int:
+def parse_min_count(min_count: Int, windows: Windows) -> np.ndarray | None:
+    """The fewest cells that a window must have, unless that is 1."""
     count = parse_int("min_count", min_count, min_count)
-    most = count if count == 1 or is_symbolic_dim(geometry.taps) else geometry.taps
-    if not 1 <= count <= most:
+    taps = windows.tap_count if isinstance(windows, SlidingWindows) else None
+    if count < 1 or (count > 1 and isinstance(taps, int) and count > taps):
+        bounds = "below 1" if taps is None else f"outside 1 to {taps}, the window's size"
         raise BadValueError(
-            f"min_count {min_count!r} is outside 1 to {geometry.taps}, the window's size.\n"
-            "Pass the fewest cells that a window must have."
+            f"min_count {min_count!r} is {bounds}.\nPass the fewest cells that a window must have."
         )
-    return count
+    return None if count == 1 else np.array(min(count, np.iinfo(np.int32).max), np.int32)
+
+
+def parse_quantiles(q: object) -> float | tuple[float, ...]:
+    """One number from 0 to 1, or several."""
+    q = unwrapped(q)
+    if isinstance(q, Tracer) or not is_sequence(q):
+        return parse_static("q", q, 0, 1, "0.5")
+    if len(q) == 0:
+        raise BadValueError(f"q is {q!r}, which asks for no quantile.\nPass at least one.")
+    return tuple(parse_static("q", entry, 0, 1, "0.5") for entry in q)
 
 
 def parse_static(name: str, value: object, lowest: float, highest: float, example: str) -> float:

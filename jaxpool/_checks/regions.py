@@ -1,6 +1,6 @@
-"""Checks the arguments of pools whose windows the data decides: boxes, ids and lengths."""
+"""Checks the arguments of the pools over boxes."""
 
-import dataclasses
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,63 +12,20 @@ from jax.typing import ArrayLike
 
 from jaxpool._checks.arrays import parse_integers, parse_real, unwrapped
 from jaxpool._checks.sizes import (
-    Int,
     Ints,
     is_sequence,
-    parse_int,
     parse_sizes,
     per_axis,
     pooled_axes,
     refuse_growth,
 )
 from jaxpool._errors import BadTypeError, BadValueError
-from jaxpool._geometry import Bins, Geometry, Shape
+from jaxpool._geometry import Shape
 from jaxpool._types import Listed
 
-MOST_SAMPLES = 1024
-FILL_FACTOR = 4096  # for results that are mostly filler
-
-
-def parse_lengths(lengths: Listed | None, geometry: Geometry, shape: Shape) -> Geometry:
-    """The adaptive geometry, with each row's own bins."""
-    if lengths is None:
-        return geometry
-    table, axes = parse_integers("lengths", lengths), geometry.axes
-    if 0 in axes:
-        raise BadValueError(
-            f"lengths belong to the rows of axis 0, but axes {axes} pools that axis.\n"
-            "Put the batch first, and leave it out of axes."
-        )
-    expected = (shape[0], len(axes))
-    if table.shape != expected and (*table.shape, 1) != expected:
-        wanted = expected if len(axes) > 1 else expected[:1]
-        raise BadValueError(
-            f"lengths has shape {table.shape}, but x has shape {shape} with pooled axes {axes}.\n"
-            f"Pass shape {wanted}: each row's length along each pooled axis."
-        )
-    for along in geometry.windows:
-        if jax.export.is_symbolic_dim(along.length):
-            raise BadTypeError(
-                f"pooled axis {along.axis} of shape {shape} is symbolic, so it takes no lengths.\n"
-                "Export with a fixed length on that axis; the other axes may stay symbolic."
-            )
-    bins = (Bins(w.axis, w.length, w.count, column) for column, w in enumerate(geometry.windows))
-    return dataclasses.replace(geometry, windows=tuple(bins), table=table)
-
-
-def parse_segments(shape: Shape, axes: Shape, ids: Listed, count: Int) -> tuple[jax.Array, int]:
-    """The ids, and how many segments there are."""
-    table, expected = parse_integers("ids", ids), tuple(shape[axis] for axis in axes)
-    if table.shape != expected:
-        raise BadValueError(
-            f"ids has shape {table.shape}, but axes {axes} of shape {shape} have lengths "
-            f"{expected}.\nPass one id for each cell of the pooled axes, in the order of axes."
-        )
-    number = parse_int("count", count, count)
-    if number < 1:
-        raise BadValueError(f"count must be positive, got {count!r}.\nPass the greatest id plus 1.")
-    refuse_growth("count", count, shape, dict.fromkeys(axes, 1) | {axes[0]: number}, FILL_FACTOR)
-    return table, number
+MOST_SAMPLES = 1024  # along one axis
+MOST_POINTS = 2**30  # in one bin
+MOST_RESULTS = 2**35
 
 
 class Regions(NamedTuple):
@@ -84,7 +41,13 @@ def parse_regions(
     pooled = pooled_axes(shape, axes, "size", size)
     sizes = parse_sizes("size", size, pooled)
     refuse_growth("size", size, shape, dict(zip(pooled, sizes, strict=True)))
-    boxes = parse_real(jnp.asarray(boxes) if isinstance(boxes, list | tuple) else boxes, "boxes")
+    boxes = parse_real(boxes, "boxes")
+    if boxes.ndim == 3 and boxes.shape[2] == 2 * len(pooled):
+        raise BadValueError(
+            f"boxes has shape {boxes.shape}, but must have shape (R, {boxes.shape[2]}).\n"
+            "For boxes per image, map the call over x and the boxes with jax.vmap. Or pass "
+            f"boxes.reshape(-1, {boxes.shape[2]}), with each box's image in batch_indices."
+        )
     if boxes.ndim != 2 or boxes.shape[1] != 2 * len(pooled):
         raise BadValueError(
             f"boxes has shape {boxes.shape}, but axes {pooled} need (R, {2 * len(pooled)}).\n"
@@ -97,6 +60,13 @@ def parse_regions(
             "Put the batch first, or leave batch_indices out."
         )
     rows = None if batch_indices is None else parse_per_box("batch_indices", batch_indices, boxes)
+    others = [n for axis, n in enumerate(shape) if axis not in pooled][rows is not None :]
+    results = math.prod(n for n in (boxes.shape[0], *sizes, *others) if isinstance(n, int))
+    if results > MOST_RESULTS:
+        raise BadValueError(
+            f"size {size!r} gives {boxes.shape[0]} boxes {results} elements in all, past the limit "
+            f"of {MOST_RESULTS}.\nMake size smaller, or pool fewer boxes at a time."
+        )
     return Regions(pooled, sizes, boxes, rows)
 
 
@@ -132,10 +102,10 @@ def parse_samples(samples: Ints | None, axes: Shape) -> Shape | None:
     if samples is None:
         return None
     counts = parse_sizes("samples", samples, axes)
-    if max(counts) > MOST_SAMPLES:
+    if max(counts) > MOST_SAMPLES or math.prod(counts) > MOST_POINTS:
         raise BadValueError(
-            f"samples {samples!r} is past the limit of {MOST_SAMPLES}.\n"
-            "Pass None to sample each cell about once."
+            f"samples {samples!r} is past the limit of {MOST_SAMPLES} along an axis, or of "
+            f"{MOST_POINTS} in a bin.\nPass None to sample each cell about once."
         )
     return counts
 

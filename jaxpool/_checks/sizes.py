@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 from jax.core import Tracer
@@ -16,9 +16,18 @@ Int: TypeAlias = int | np.integer
 Ints: TypeAlias = Int | Sequence[Int] | np.ndarray
 OptionalInts: TypeAlias = Int | Sequence[Int | None] | np.ndarray | None
 
-# An array may grow by any factor up to these sizes, and by a limited factor to any size.
-MOST_CELLS = 2**26  # on its pooled axes
-MOST_ELEMENTS = 2**31
+
+class Growth(NamedTuple):
+    """An array may grow by `factor` to any size, and by any factor up to both other limits."""
+
+    factor: int
+    cells: int  # on its pooled axes
+    elements: int
+
+
+PADDING = Growth(64, 2**26, 2**31)
+STACKING = Growth(4096, 2**26, 2**31)
+SCATTERING = Growth(4096, 2**31, 2**33)  # a few values into a large grid, as in a lidar detector
 
 
 def is_sequence(value: object) -> TypeGuard[Sequence[Any]]:
@@ -146,16 +155,18 @@ def parse_shape(shape: Any) -> tuple[Any, ...]:
 
 
 def refuse_growth(
-    name: str, given: object, shape: Shape, lengths: dict[int, int], factor: int = 64
+    name: str, given: object, shape: Shape, lengths: dict[int, int], limit: Growth = PADDING
 ) -> None:
     """Refuses an argument that would fill the memory, by giving axes of `shape` these lengths."""
     known = {axis: n for axis, n in enumerate(shape) if isinstance(n, int)}
     pooled = [axis for axis, n in lengths.items() if isinstance(n, int)]
     cells, swollen = (math.prod(sizes.get(a, 1) for a in pooled) for sizes in (known, lengths))
     planes = math.prod(n for axis, n in known.items() if axis not in lengths)
-    if swollen > factor * cells and (swollen > MOST_CELLS or swollen * planes > MOST_ELEMENTS):
+    if swollen > limit.factor * cells and (
+        swollen > limit.cells or swollen * planes > limit.elements
+    ):
         raise BadValueError(
             f"{name} {given!r} swells the {cells} cells of axes {tuple(lengths)} of shape {shape} "
-            f"to {swollen}, past the limit of {MOST_CELLS} cells or {MOST_ELEMENTS} elements in "
+            f"to {swollen}, past the limit of {limit.cells} cells or {limit.elements} elements in "
             f"all.\nMake {name} smaller, or pool in pieces."
         )

@@ -1,260 +1,174 @@
-"""Checks the arguments that describe windows, and turns them into a `Geometry`."""
+"""Checks a pool's `window`, of whatever kind."""
 
-import dataclasses
-from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
-import numpy as np
-from jax.core import Tracer, max_dim
+from jax.export import is_symbolic_dim
 from jax.typing import ArrayLike
 
+from jaxpool._checks.arrays import parse_integers
 from jaxpool._checks.sizes import (
-    Int,
+    SCATTERING,
     Ints,
     OptionalInts,
-    is_sequence,
-    parse_flag,
+    parse_axes,
     parse_int,
-    parse_name,
     parse_optional_sizes,
-    parse_sizes,
-    per_axis,
     pooled_axes,
     refuse_growth,
     static_length,
 )
-from jaxpool._errors import BadTypeError, BadValueError
-from jaxpool._geometry import Bins, Footprint, Geometry, Shape, Sweep, ceil_div, whole_axis
+from jaxpool._checks.sliding import Padding, PadMode, parse_sliding
+from jaxpool._errors import BadValueError
+from jaxpool._geometry import Dimension, Shape, Sweep, whole_axis
+from jaxpool._kinds import Bins, Ranges, Segments
+from jaxpool._types import Listed
+from jaxpool._windows.base import Windows
+from jaxpool._windows.bins import BinWindows
+from jaxpool._windows.ranges import RangeWindows
+from jaxpool._windows.segments import SegmentWindows
 
-Padding: TypeAlias = str | Int | Sequence[Int | Sequence[Int]] | np.ndarray
-PadMode: TypeAlias = str | Sequence[str]
-
-PADDINGS = ("valid", "same", "same_lower", "causal")
-PAD_MODES = ("ignore", "zeros", "edge", "reflect", "symmetric", "wrap")
-LONGEST_BLUR = 1024
+Window: TypeAlias = OptionalInts | Bins | Segments | Ranges
 
 
-def parse_sliding(
+def parse_windows(
     shape: Shape,
-    window: OptionalInts,
+    window: Window,
     stride: Ints | None,
     padding: Padding,
     dilation: Ints,
     ceil_mode: bool,
     axes: Ints | None,
+    pad_mode: PadMode = "ignore",
     footprint: ArrayLike | None = None,
-) -> Geometry:
-    """The geometry of a pool with sliding windows."""
-    pooled = pooled_axes(shape, axes, "window", window)
-    windows = parse_optional_sizes("window", window, pooled)
-    strides = windows if stride is None else parse_sizes("stride", stride, pooled)
-    dilations = parse_sizes("dilation", dilation, pooled)
-    ceil_mode = parse_flag("ceil_mode", ceil_mode)
-    entries = parse_padding(padding, pooled)
+) -> Windows:
+    if not isinstance(window, Bins | Segments | Ranges):
+        geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
+        return parse_sliding(shape, window, *geometry)
+    refuse_sliding_option(window, "stride", stride, None)
+    refuse_sliding_option(window, "padding", padding, "valid", "VALID", 0)
+    refuse_sliding_option(window, "dilation", dilation, 1)
+    refuse_sliding_option(window, "ceil_mode", ceil_mode, False)
+    refuse_sliding_option(window, "pad_mode", pad_mode, "ignore")
+    refuse_sliding_option(window, "footprint", footprint, None)
+    return parse_kind(shape, window, axes)
 
-    sweeps, pairs = [], []
-    for axis, k, s, d, entry in zip(pooled, windows, strides, dilations, entries, strict=True):
-        n = shape[axis]
-        if n is None:
+
+def refuse_sliding_option(window: Window, name: str, value: object, *defaults: object) -> None:
+    left_out = isinstance(value, str | int | None) and value in defaults
+    if isinstance(window, Bins | Segments | Ranges) and not left_out:
+        raise BadValueError(
+            f"{name}={value!r} is an option of sliding windows, but window is a "
+            f"{type(window).__name__}, which says by itself where each window lies.\n"
+            f"Leave {name} out."
+        )
+
+
+def parse_kind(shape: Shape, window: Bins | Segments | Ranges, axes: Ints | None) -> Windows:
+    if isinstance(window, Bins):
+        return _parse_bins(shape, window, axes)
+    if isinstance(window, Segments):
+        return _parse_segments(
+            shape, window, _known(shape, parse_axes(shape, 0 if axes is None else axes))
+        )
+    return _parse_ranges(shape, window, axes)
+
+
+def _known(shape: Shape, axes: Shape) -> Shape:
+    """The axes, if `output_shape`'s caller has given each a length."""
+    for axis in axes:
+        if shape[axis] is None:
             raise BadValueError(
                 f"shape {shape} has no length for pooled axis {axis}.\nGive it one: only the other "
                 "axes may be None."
             )
-        if k is None or s is None:
-            _refuse_on_a_whole_axis(axis, padding, entry, dilation, d, footprint)
-            sweeps.append(whole_axis(axis, n))
-            pairs.append((0, 0))
-            continue
-        extent = (k - 1) * d + 1
-        before, after = padding_pair(entry, n, extent, s)
-        count = _window_count(n, before, n + before + after - extent, s, ceil_mode)
-        if count == 0:
-            dilated = f" with dilation {d} ({extent} cells)" if extent != k else ""
-            fix = (
-                "pass axes=(-2, -1) if the array is channels-first"
-                if axes is None
-                else "use a smaller window"
-            )
-            raise BadValueError(
-                f"window {k}{dilated} does not fit axis {axis} (length {n}, padding "
-                f"{before}+{after}) of shape {shape}.\nAdd padding, or {fix}."
-            )
-        sweeps.append(Sweep(axis, n, count, k, s, d, -before))
-        pairs.append((before, after))
-    return Geometry(tuple(sweeps), tuple(pairs), _parse_footprint(footprint, windows))
+    return axes
 
 
-def _refuse_on_a_whole_axis(
-    axis: int,
-    padding: Padding,
-    entry: object,
-    dilation: Ints,
-    step: int,
-    footprint: ArrayLike | None,
-) -> None:
-    for refused, given, fix in (
-        (entry not in ("valid", (0, 0)), f"padding {padding!r}", "Pass a padding of 0 for it"),
-        (step != 1, f"dilation {dilation!r}", "Pass a dilation of 1 for it"),
-        (footprint is not None, "a footprint", "Pass the mask as `where`"),
-    ):
-        if refused:
-            raise BadValueError(
-                f"a window of None spans all of axis {axis}, so it can't take {given}.\n"
-                f"{fix}, or give the window a length."
-            )
-
-
-def _parse_footprint(
-    footprint: ArrayLike | None, windows: tuple[int | None, ...]
-) -> Footprint | None:
-    if footprint is None:
-        return None
-    if any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(footprint)):
-        raise BadTypeError(
-            "footprint is traced, but it decides which program runs.\nBuild it with NumPy, and "
-            "close over it."
-        )
-    taps = np.asarray(jax.device_get(footprint))
-    if taps.dtype != np.bool_:
-        raise BadTypeError(
-            f"footprint has dtype {taps.dtype}, but must be boolean.\nPass footprint != 0."
-        )
-    if taps.shape != windows:
-        raise BadValueError(
-            f"footprint has shape {taps.shape}, but the window is {windows}.\n"
-            "Pass footprint.shape as the window, with one axis for each pooled axis."
-        )
-    if not taps.any():
-        raise BadValueError("footprint is all False, so no window has a cell.\nSet a tap to True.")
-    return None if taps.all() else Footprint(taps.shape, taps.tobytes())
-
-
-def parse_pad_mode(pad_mode: PadMode, geometry: Geometry, shape: Shape) -> tuple[str, ...]:
-    """One mode per pooled axis, which is "ignore" wherever there is nothing to fill.
-
-    It refuses padding that would fill the memory. Taps that never reach a cell cost nothing.
-    """
-    modes, swollen = [], {}
-    given = per_axis("pad_mode", pad_mode, geometry.axes)
-    for entry, sweep, padding in zip(given, geometry.sweeps, geometry.padding, strict=True):
-        mode = parse_name("pad_mode", entry, PAD_MODES, ", or one of them per pooled axis")
-        if padding == (0, 0):
-            mode = "ignore"
-        if mode not in ("ignore", "zeros") and sweep.length == 0:
-            raise BadValueError(
-                f"pad_mode {entry!r} has nothing to copy: axis {sweep.axis} has length 0.\n"
-                "Use 'ignore' or 'zeros'."
-            )
-        modes.append(mode)
-        swollen[sweep.axis] = sweep.length + sum(padding)
-    if any(sum(pair) != 0 for pair in geometry.padding):
-        trimmed = zip(geometry.trimmed().sweeps, modes, strict=True)
-        swollen |= {sweep.axis: sweep.span for sweep, mode in trimmed if mode == "ignore"}
-        refuse_growth("padding", geometry.padding, shape, swollen)
-    return tuple(modes)
-
-
-def parse_padding(padding: Padding, axes: Shape) -> tuple[str | tuple[int, int], ...]:
-    """A name or a pair, for each pooled axis."""
-    if isinstance(padding, str):
-        advice = ", an int, or (before, after) per pooled axis"
-        return (parse_name("padding", padding, PADDINGS, advice),) * len(axes)
-    if len(axes) == 1 and is_sequence(padding) and len(padding) == 2:
-        raise BadValueError(
-            f"padding {padding!r} means two axes, but only axis {axes[0]} is pooled.\n"
-            "To pad one axis unevenly, nest the pair: padding=[(before, after)]."
-        )
-    return tuple(_explicit_padding(entry, padding) for entry in per_axis("padding", padding, axes))
-
-
-def padding_pair(
-    entry: str | tuple[int, int], length: int, extent: int, stride: int
-) -> tuple[int, int]:
-    if not isinstance(entry, str):
-        return entry
-    if entry == "valid":
-        return 0, 0
-    if entry == "causal":
-        return extent - 1, 0
-    total = max_dim(0, (ceil_div(length, stride) - 1) * stride + extent - length)
-    half = total // 2
-    return (half, total - half) if entry == "same" else (total - half, half)
-
-
-def _explicit_padding(entry: Int | Sequence[Int], given: Padding) -> tuple[int, int]:
-    pair = entry if is_sequence(entry) else (entry, entry)
-    if len(pair) != 2:
-        raise BadValueError(
-            f"padding {given!r} holds {entry!r}, which is no pair.\n"
-            "For each pooled axis, pass an int or (before, after)."
-        )
-    before, after = (parse_int("padding", amount, given) for amount in pair)
-    if before < 0 or after < 0:
-        raise BadValueError(
-            f"padding must not be negative, got {given!r}.\nTo crop, slice the array first."
-        )
-    return before, after
-
-
-def _window_count(length: int, before: int, room: int, stride: int, ceil_mode: bool) -> int:
-    """How many windows there are, if one can move `room` cells from its first position."""
-    count = room // stride + 1
-    if ceil_mode:
-        # Both are 0 or 1, by arithmetic that also holds for symbolic lengths.
-        left_out = ceil_div(room, stride) + 1 - count
-        starts_inside = 1 - max_dim(0, 1 - max_dim(0, length + before - count * stride))
-        count += left_out * starts_inside
-    return max_dim(count, 0)
-
-
-def parse_blur(
-    shape: Shape,
-    window: OptionalInts,
-    stride: Ints | None,
-    padding: Padding | None,
-    axes: Ints | None,
-) -> Geometry:
-    """The geometry of a blur, whose padding by default centres the window."""
-    windows = parse_optional_sizes("window", window, pooled_axes(shape, axes, "window", window))
-    if any(k is not None and k > LONGEST_BLUR for k in windows):
-        raise BadValueError(
-            f"window {window!r} is past a blur's limit of {LONGEST_BLUR}.\nBlur in several steps."
-        )
-    if padding is None:
-        padding = [(0, 0) if k is None else ((k - 1) // 2, k // 2) for k in windows]
-    geometry = parse_sliding(shape, window, stride, padding, 1, False, axes)
-    return dataclasses.replace(geometry, binomial=True)
-
-
-def parse_adaptive(shape: Shape, size: OptionalInts, axes: Ints | None) -> Geometry:
-    """The geometry of an adaptive pool. Bins of equal width are sliding windows."""
-    pooled = pooled_axes(shape, axes, "size", size)
-    windows = []
-    for axis, count in zip(pooled, parse_optional_sizes("size", size, pooled), strict=True):
-        if count is None:
-            windows.append(Sweep(axis, shape[axis], shape[axis], 1, 1, 1, 0))
+def _parse_bins(shape: Shape, bins: Bins, axes: Ints | None) -> Windows:
+    pooled, along = _known(shape, pooled_axes(shape, axes, "size", bins.size)), []
+    for axis, count in zip(pooled, parse_optional_sizes("size", bins.size, pooled), strict=True):
+        length = shape[axis]
+        if bins.lengths is not None:
+            along.append(Dimension(axis, static_length(shape, axis), count or length))
+        elif count is None:
+            along.append(Sweep(axis, length, length, 1, 1, 1, 0))
         elif count == 1:
-            windows.append(whole_axis(axis, shape[axis]))
-        elif (length := static_length(shape, axis)) % count == 0 and length > 0:
-            windows.append(Sweep(axis, length, count, length // count, length // count, 1, 0))
+            along.append(whole_axis(axis, length))
+        elif static_length(shape, axis) % count == 0 and length > 0:
+            along.append(Sweep(axis, length, count, length // count, length // count, 1, 0))
         else:
-            windows.append(Bins(axis, length, count))
-    refuse_growth("size", size, shape, {along.axis: along.count for along in windows})
-    return Geometry(tuple(windows))
+            along.append(Dimension(axis, length, count))
+    refuse_growth("size", bins.size, shape, {each.axis: each.count for each in along})
+    lengths = None if bins.lengths is None else _parse_lengths(bins.lengths, shape, pooled)
+    return BinWindows(tuple(along), lengths)
 
 
-def parse_fractional(
-    shape: Shape, window: Ints, size: Ints, axes: Ints | None
-) -> tuple[Geometry, Shape]:
-    """Every window that a fractional pool might pick, and how many it picks along each axis."""
-    leading = ("size", size) if is_sequence(size) else ("window", window)
-    pooled = pooled_axes(shape, axes, *leading)
-    sizes = parse_sizes("size", size, pooled)
-    for axis, k, count in zip(pooled, parse_sizes("window", window, pooled), sizes, strict=True):
-        if count + k - 1 > static_length(shape, axis):
+def _parse_lengths(lengths: Listed, shape: Shape, axes: Shape) -> jax.Array:
+    table = parse_integers("lengths", lengths)
+    if 0 in axes:
+        raise BadValueError(
+            f"lengths belong to the rows of axis 0, but axes {axes} pools that axis.\n"
+            "Put the batch first, and leave it out of axes."
+        )
+    expected = (table.shape[0] if shape[0] is None and table.ndim else shape[0], len(axes))
+    if table.shape != expected and (*table.shape, 1) != expected:
+        wanted = expected if len(axes) > 1 else expected[:1]
+        raise BadValueError(
+            f"lengths has shape {table.shape}, but x has shape {shape} with pooled axes {axes}.\n"
+            f"Pass shape {wanted}: each row's length along each pooled axis."
+        )
+    return table
+
+
+def _parse_segments(shape: Shape, segments: Segments, axes: Shape) -> Windows:
+    ids, lengths = parse_integers("ids", segments.ids), tuple(shape[axis] for axis in axes)
+    if ids.ndim == len(axes):
+        fits = ids.shape == lengths
+    else:
+        fits = _fits_other_axes(ids, shape, axes) and tuple(ids.shape[a] for a in axes) == lengths
+    if not fits:
+        raise BadValueError(
+            f"ids has shape {ids.shape}, but axes {axes} of shape {shape} have lengths {lengths}.\n"
+            "Pass one id for each cell of the pooled axes, in the order of axes. For ids of each "
+            "example's own, give them x's rank, with x's length or 1 on the other axes."
+        )
+    count: Any = segments.count
+    if not is_symbolic_dim(segments.count) and (count := parse_int("count", count, count)) < 1:
+        raise BadValueError(f"count must be positive, got {count!r}.\nPass the greatest id plus 1.")
+    counts = dict.fromkeys(axes, 1) | {min(axes): count}
+    refuse_growth("count", count, shape, counts, SCATTERING)
+    return SegmentWindows(tuple(Dimension(a, shape[a], counts[a]) for a in axes), ids)
+
+
+def _parse_ranges(shape: Shape, ranges: Ranges, axes: Ints | None) -> Windows:
+    pooled = () if axes is None else _known(shape, parse_axes(shape, axes))
+    if len(pooled) != 1:
+        raise BadValueError(
+            f"Ranges lie along one axis, but axes is {axes!r}.\n"
+            f"Name that axis of shape {shape}, such as axes=0."
+        )
+    (axis,), ends, counts = pooled, {}, {}
+    for name in ("starts", "stops"):
+        ends[name] = array = parse_integers(name, getattr(ranges, name))
+        if array.ndim > 1 and not _fits_other_axes(array, shape, pooled):
             raise BadValueError(
-                f"size {count} with window {k} does not fit axis {axis} (length {shape[axis]}) "
-                f"of shape {shape}.\nKeep size + window - 1 within the length."
+                f"{name} has shape {array.shape}, which does not fit x's shape {shape}.\nPass an "
+                "int, a 1-D array, or an array of x's rank with x's length or 1 on the other axes."
             )
-    return parse_sliding(shape, window, 1, "valid", 1, False, pooled), sizes
+        if array.ndim:
+            counts[name] = array.shape[axis if array.ndim > 1 else 0]
+    if len(set(counts.values())) > 1:
+        raise BadValueError(
+            f"starts has {counts['starts']} entries and stops has {counts['stops']}.\n"
+            "Pass one of each for every window, or one int for all the starts or all the stops."
+        )
+    count = next(iter(counts.values()), 1)
+    return RangeWindows(Dimension(axis, static_length(shape, axis), count), **ends)
+
+
+def _fits_other_axes(array: jax.Array, shape: Any, axes: Shape) -> bool:
+    """Whether an array has x's rank, and broadcasts to it along the axes that aren't pooled."""
+    pairs = enumerate(zip(array.shape, shape, strict=False))
+    others_fit = all(axis in axes or n is None or m in (1, n) for axis, (m, n) in pairs)
+    return array.ndim == len(shape) and others_fit

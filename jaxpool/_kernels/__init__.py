@@ -1,1 +1,1 @@
-"""The ways to visit every cell of every window. They know nothing of maxima or averages."""
+"""Ways to visit the cells of each window in one pass, forward and backward."""

@@ -1,14 +1,14 @@
 """What every kernel offers."""
 
 import abc
-from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+from collections.abc import Callable, Sequence
+from typing import ClassVar, TypeAlias, TypeVar
 
 import jax
 import numpy as np
 
 from jaxpool._dtypes import counting_dtype
-from jaxpool._geometry import Along
+from jaxpool._geometry import Dimension
 from jaxpool._types import PyTree
 
 T = TypeVar("T")
@@ -28,20 +28,23 @@ class Kernel(abc.ABC):
     the other axes they need only broadcast. A window's taps are numbered in scan order.
     """
 
-    @property
-    @abc.abstractmethod
-    def windows(self) -> tuple[Along, ...]:
-        """The windows along each axis that it pools."""
+    standard_monoids_only: ClassVar[bool] = False  # whether `combine` must be a `Monoid`
+    gathers: ClassVar[bool] = False  # whether it reads cells by gathers, and not by slices
 
     @property
     @abc.abstractmethod
-    def taps(self) -> int:
+    def dimensions(self) -> Sequence[Dimension]:
+        """The axes that it pools."""
+
+    @property
+    @abc.abstractmethod
+    def tap_count(self) -> int:
         """The most taps that a window has."""
 
     @property
     def may_be_empty(self) -> bool:
         """Whether a window may hold no real cell."""
-        return any(along.may_be_empty for along in self.windows)
+        return True
 
     @property
     def overlap(self) -> float:
@@ -54,8 +57,13 @@ class Kernel(abc.ABC):
         return "reduce"
 
     @property
+    def spreads_by_blocks(self) -> bool:
+        """Whether `spread` ends by merging blocks of one stride each into the axis."""
+        return False
+
+    @property
     def tap_dtype(self) -> np.dtype:
-        return counting_dtype(self.taps)
+        return counting_dtype(self.tap_count)
 
     @abc.abstractmethod
     def fold(
@@ -64,18 +72,18 @@ class Kernel(abc.ABC):
         combine: Combine[T],
         identity: PyTree,
         cells: PyTree,
-        windows: PyTree = None,
+        per_window: PyTree = None,
     ) -> T:
         """Combines the terms of each window's real cells. `identity` is made of NumPy scalars."""
 
     @abc.abstractmethod
     def spread(
-        self, term: Term[T], windows: PyTree, cells: PyTree = None, filler: PyTree = None
+        self, term: Term[T], per_window: PyTree, cells: PyTree = None, filler: PyTree = None
     ) -> T:
         """Adds up, for each cell, the terms of the windows that read it: `fold`'s transpose.
 
         Where a window has no such cell, `term` may be given `filler` in place of `cells`, or zeros
-        in place of `windows`. For those zeros it must give 0.
+        in place of `per_window`. For those zeros it must give 0.
         """
 
     def rounding_to(self, dtype: np.dtype) -> "Kernel":

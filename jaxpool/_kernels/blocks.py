@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpool._kernels.arrays import rank_of, select
+from jaxpool._arrays.slicing import rank_of, select
 from jaxpool._kernels.base import Combine, Term
 from jaxpool._kernels.sliding import Block, Sliding
 from jaxpool._types import PyTree
@@ -30,11 +30,11 @@ class Blocks(Sliding):
         combine: Combine[T],
         identity: PyTree,
         cells: PyTree,
-        windows: PyTree = None,
+        per_window: PyTree = None,
     ) -> T:
         rank = rank_of(cells)
         lengths = {s.axis: s.length for s in self.sweeps}
-        windows = jax.tree.map(self._with_phase_axes, windows)
+        per_window = jax.tree.map(self._with_phase_axes, per_window)
 
         def fold_block(block: Block) -> T:
             counted = block.is_tap
@@ -43,7 +43,9 @@ class Blocks(Sliding):
                 real = self._view(block, plane, False)
                 counted = real if counted is None else counted & real
             terms = term(
-                block.taps, jax.tree.map(lambda x: self._view(block, x, 0), cells), windows
+                block.tap_numbers,
+                jax.tree.map(lambda x: self._view(block, x, 0), cells),
+                per_window,
             )
             if counted is not None:
                 terms = jax.tree.map(functools.partial(select, counted), terms, identity)

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._geometry import Footprint, Sweep, ceil_div
-from jaxpool._kernels.arrays import sections, select
+from jaxpool._arrays.slicing import sections, select
+from jaxpool._geometry import Footprint, Sweep, ceil_div, count_taps
 from jaxpool._kernels.base import Combine, Kernel, Term
 from jaxpool._types import PyTree
 
@@ -24,7 +24,7 @@ TAPS_PER_STEP = 16
 class Loop(Kernel):
     """Sliding windows that span their axes exactly. Its program has a fixed size.
 
-    `fold` takes a term of one array, shaped as its `windows`. A tap is a dynamic slice, for which
+    `fold` takes a term of one array, shaped as `per_window`. A tap is a dynamic slice, for which
     XLA gathers an axis that is sharded.
     """
 
@@ -32,14 +32,12 @@ class Loop(Kernel):
     footprint: Footprint | None = None
 
     @property
-    def windows(self) -> tuple[Sweep, ...]:
+    def dimensions(self) -> tuple[Sweep, ...]:
         return self.sweeps
 
     @property
-    def taps(self) -> int:
-        if self.footprint is not None:
-            return int(self.footprint.array.sum())
-        return math.prod(sweep.window for sweep in self.sweeps)
+    def tap_count(self) -> int:
+        return count_taps(self.sweeps) if self.footprint is None else self.footprint.tap_count
 
     @property
     def overlap(self) -> float:
@@ -51,7 +49,7 @@ class Loop(Kernel):
 
     def corners(self, taps: jax.Array) -> jax.Array:
         """The block and phase of the first window's taps on each pooled axis, on a last axis."""
-        taps = jnp.minimum(taps, jnp.asarray(self.taps - 1, np.int32))
+        taps = jnp.minimum(taps, jnp.asarray(self.tap_count - 1, np.int32))
         if self.footprint is not None:
             taps = jnp.asarray(np.flatnonzero(self.footprint.array), np.int32)[taps]
         columns = []
@@ -82,41 +80,41 @@ class Loop(Kernel):
         combine: Combine[T],
         identity: PyTree,
         cells: PyTree,
-        windows: PyTree = None,
+        per_window: PyTree = None,
     ) -> T:
         def step(total: PyTree, group: tuple[jax.Array, ...]) -> tuple[T, None]:
             for tap, real, corner in zip(*map(jnp.unstack, group), strict=True):
                 found = term(
-                    tap, jax.tree.map(lambda x, at=corner: self.read(x, at), cells), windows
+                    tap, jax.tree.map(lambda x, at=corner: self.read(x, at), cells), per_window
                 )
                 total = combine(total, select(real, found, identity))  # type: ignore
             return total, None
 
-        like = jax.tree.leaves(windows)[0]
-        cells, steps = jax.tree.map(self.blocked, cells), ceil_div(self.taps, TAPS_PER_STEP)
+        like = jax.tree.leaves(per_window)[0]
+        cells, steps = jax.tree.map(self.blocked, cells), ceil_div(self.tap_count, TAPS_PER_STEP)
         taps = lax.iota(np.int32, steps * TAPS_PER_STEP).reshape(steps, TAPS_PER_STEP)
         groups = (
             taps.astype(self.tap_dtype),
-            taps < jnp.asarray(self.taps, np.int32),
+            taps < jnp.asarray(self.tap_count, np.int32),
             self.corners(taps),
         )
         start: Any = jnp.full_like(like, identity, identity.dtype)
         return lax.scan(step, start, groups)[0]
 
     def spread(
-        self, term: Term[T], windows: PyTree, cells: PyTree = None, filler: PyTree = None
+        self, term: Term[T], per_window: PyTree, cells: PyTree = None, filler: PyTree = None
     ) -> T:
-        first = jax.tree.leaves(windows)[0]
+        first = jax.tree.leaves(per_window)[0]
         sizes = self._split(first.shape, [(s.count, 1) for s in self.sweeps])
 
         def step(total: jax.Array, tap: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-            share: Any = term(tap[0].astype(self.tap_dtype), None, windows)
+            share: Any = term(tap[0].astype(self.tap_dtype), None, per_window)
             starts = self._starts(first.ndim, tap[1])
             share = share.reshape(sizes) + lax.dynamic_slice(total, starts, sizes)
             return lax.dynamic_update_slice(total, share, starts), None
 
         shape = self._split(first.shape, [(self._blocks(s), s.stride) for s in self.sweeps])
-        taps = lax.iota(np.int32, self.taps)
+        taps = lax.iota(np.int32, self.tap_count)
         total = lax.scan(step, jnp.zeros_like(first, shape=shape), (taps, self.corners(taps)))[0]
         total = total.reshape(self._merged(shape, lambda s: self._blocks(s) * s.stride))
         return sections(total, {s.axis: (0, s.length) for s in self.sweeps}, 0)  # type: ignore

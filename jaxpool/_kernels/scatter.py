@@ -1,40 +1,46 @@
 """Segments, where each cell names its window."""
 
+import math
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from jaxpool._geometry import Segments
-from jaxpool._kernels.arrays import positions, rank_of, replaced
+from jaxpool._arrays.indexing import take_along
+from jaxpool._arrays.scatter_sum import ScatterSum, scatter_into
+from jaxpool._arrays.slicing import merge_axes, positions, select, split_axis
+from jaxpool._geometry import Dimension, Shape
 from jaxpool._kernels.base import Combine, Kernel, Term
 from jaxpool._types import PyTree
 
 T = TypeVar("T")
 
-_SCATTERS = {lax.add: lax.scatter_add, lax.max: lax.scatter_max, lax.min: lax.scatter_min}
-
 
 @dataclass(frozen=True)
 class Scatter(Kernel):
-    """Segments of one axis. It combines only by `lax.add`, `lax.max` or `lax.min`.
+    """Segments. A cell's tap number is its flat position over the pooled axes.
 
-    A cell's tap number is its position. `ids` holds the segments' count for a cell that is in none.
+    Attributes:
+        pooled: The pooled axes. The lowest gets the segments, and the others length 1.
+        ids: Each cell's segment, with the pooled axes merged. A cell in none has their count.
+        add_up: The scatter for sums.
     """
 
-    segments: Segments
+    pooled: tuple[Dimension, ...]
     ids: jax.Array
+    add_up: ScatterSum
+
+    standard_monoids_only = True
 
     @property
-    def windows(self) -> tuple[Segments]:
-        return (self.segments,)
+    def dimensions(self) -> tuple[Dimension, ...]:
+        return self.pooled
 
     @property
-    def taps(self) -> int:
-        return self.segments.length
+    def tap_count(self) -> int:
+        return math.prod(dimension.length for dimension in self.pooled)
 
     @property
     def reduction(self) -> str | None:
@@ -46,26 +52,37 @@ class Scatter(Kernel):
         combine: Combine[T],
         identity: PyTree,
         cells: PyTree,
-        windows: PyTree = None,
+        per_window: PyTree = None,
     ) -> T:
-        axis = self.segments.axis
-        terms: Any = self._terms(term, rank_of(cells), cells, windows)
-        shape = replaced(terms.shape, axis, self.segments.count)
-        others = tuple(a for a in range(terms.ndim) if a != axis)
-        numbers = lax.ScatterDimensionNumbers(others, (axis,), (axis,))
-        scatter: Any = _SCATTERS[combine]  # type: ignore
-        start = jnp.full_like(terms, identity, shape=shape)
-        return scatter(start, self.ids[:, None], terms, numbers, mode="drop")
+        counts = [dimension.count for dimension in self.pooled]
+        place = (self.ids, min(self._axes), math.prod(counts))
+
+        def combined(terms: jax.Array, identity: PyTree) -> jax.Array:
+            if combine is lax.add:
+                return split_axis(self.add_up(terms, *place), self._axes, counts)
+            scatter = lax.scatter_max if combine is lax.max else lax.scatter_min
+            return split_axis(scatter_into(scatter, identity, terms, *place), self._axes, counts)
+
+        return jax.tree.map(combined, self._terms(term, cells, per_window), identity)
 
     def spread(
-        self, term: Term[T], windows: PyTree, cells: PyTree = None, filler: PyTree = None
+        self, term: Term[T], per_window: PyTree, cells: PyTree = None, filler: PyTree = None
     ) -> T:
-        return self._terms(term, rank_of(windows), cells, windows)
+        count = math.prod(dimension.count for dimension in self.pooled)
+        kept = self.ids < jnp.asarray(count).astype(self.ids.dtype)
+        lengths = [dimension.length for dimension in self.pooled]
+        return jax.tree.map(
+            lambda terms: split_axis(select(kept, terms, 0), self._axes, lengths),
+            self._terms(term, cells, per_window),
+        )
 
-    def _terms(self, term: Term[T], rank: int, cells: PyTree, windows: PyTree) -> T:
-        def of_each_cell(x: jax.Array) -> jax.Array:
-            zero = np.zeros((), x.dtype).item()
-            return jnp.take(x, self.ids, self.segments.axis, mode="fill", fill_value=zero)
+    @property
+    def _axes(self) -> Shape:
+        return tuple(dimension.axis for dimension in self.pooled)
 
-        taps = positions(rank, self.segments.axis, self.taps, self.tap_dtype)
-        return term(taps, cells, jax.tree.map(of_each_cell, windows))
+    def _terms(self, term: Term[T], cells: PyTree, per_window: PyTree) -> T:
+        """Each cell's term. That of a cell in no segment means nothing."""
+        axis = min(self._axes)
+        cells, per_window = jax.tree.map(lambda x: merge_axes(x, self._axes), (cells, per_window))
+        taps = positions(self.ids.ndim, axis, self.tap_count, self.tap_dtype)
+        return term(taps, cells, jax.tree.map(lambda x: take_along(x, self.ids, axis), per_window))

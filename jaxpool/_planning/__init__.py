@@ -1,1 +1,1 @@
-"""Picks the passes for a geometry and a target. It never looks into an array."""
+"""Breaks windows into passes for a target, and walks those passes."""

@@ -4,30 +4,35 @@ import dataclasses
 
 from jax.export import is_symbolic_dim
 
-from jaxpool._geometry import Sweep
-from jaxpool._kernels.taps import Taps
+from jaxpool._geometry import Sweep, count_taps
+from jaxpool._kernels.base import Kernel
+from jaxpool._kernels.binomial import Binomial
 from jaxpool._kernels.whole import Whole
-from jaxpool._planning.passes import Read
-from jaxpool._planning.rule import Rule, taps
+from jaxpool._planning.plan import Read
+from jaxpool._planning.rule import Rule
 
-MOST_TAPS = 27
+LONGEST_CHAIN = 1024  # taps; the program grows with them
 
 
-def add_binomial(rule: Rule, array: int) -> None:
-    sweeps, add, fenced = rule.geometry.sweeps, rule.builder.add, rule.target.one_cpu
-    if (
-        not is_symbolic_dim(taps(sweeps))
-        and taps(sweeps) <= MOST_TAPS
-        and rule.share_a_pass(sweeps)
-    ):
-        add(Read(Taps(sweeps, fenced=fenced), array))
+def add_binomial(rule: Rule, array: int, sweeps: tuple[Sweep, ...]) -> None:
+    def add(kernel: Kernel, *sweeps: Sweep) -> int:
+        return rule.builder.add(Read(Binomial(kernel, sweeps), array))
+
+    def chained(sweep: Sweep) -> bool:
+        """A whole axis is one reduction, unless the tiniest weights must count too."""
+        short = not is_symbolic_dim(sweep.window) and sweep.window <= LONGEST_CHAIN
+        return not sweep.whole or (short and not rule.algebra.monoid)
+
+    most, taps = rule.target.thresholds.binomial_taps, count_taps(sweeps)
+    if not is_symbolic_dim(taps) and taps <= most and rule.share_a_pass(sweeps):
+        add(rule.slices(sweeps), *sweeps)
         return
-    step = MOST_TAPS - 1
     for s in sorted(sweeps, key=lambda s: s.axis):
-        while not s.whole and s.window > MOST_TAPS:
-            first = Sweep(s.axis, s.length, s.length + step, MOST_TAPS, 1, 1, -step)
-            array = add(Read(Taps((first,), fenced=fenced), array))
+        reach = (most - 1) * s.dilation
+        while chained(s) and s.window > most:
+            first = Sweep(s.axis, s.length, s.length + reach, most, 1, s.dilation, -reach)
+            array = add(rule.slices((first,)), first)
             s = dataclasses.replace(
-                s, length=first.count, window=s.window - step, start=s.start + step
+                s, length=first.count, window=s.window - (most - 1), start=s.start + reach
             )
-        array = add(Read(Whole((s,)) if s.whole else Taps((s,), fenced=fenced), array))
+        array = add(Whole((s,)) if s.whole else rule.slices((s,)), s)

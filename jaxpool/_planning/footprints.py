@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxpool._geometry import Footprint, Sweep
-from jaxpool._kernels.taps import Taps
-from jaxpool._planning.passes import Builder, Read
+from jaxpool._kernels.slices import Slices
+from jaxpool._planning.plan import Builder, Read
+from jaxpool._planning.target import Target
 
-MOST_TAPS = 32  # in one pass
 RADIX = 4
 
 
@@ -20,22 +20,22 @@ def runs(sweeps: tuple[Sweep, ...], footprint: Footprint) -> Iterator[tuple[Swee
         edges = np.flatnonzero(np.diff(footprint.array[row], prepend=False, append=False)).tolist()
         for first, stop in zip(edges[::2], edges[1::2], strict=True):
             yield (
-                *(s.taps(j, 1) for s, j in zip(outer, row, strict=True)),
-                last.taps(first, stop - first),
+                *(s.cut(j, 1) for s, j in zip(outer, row, strict=True)),
+                last.cut(first, stop - first),
             )
 
 
 def add_footprint(
-    builder: Builder, source: int, sweeps: tuple[Sweep, ...], footprint: Footprint, idempotent: bool
+    builder: Builder, source: int, sweeps: tuple[Sweep, ...], footprint: Footprint, target: Target
 ) -> None:
     """Adds the passes for a footprint.
 
     A small one is read in one pass. For a larger one, *lines* first pool every stretch of 4, 16,
     64... taps, and each run is a few reads of those. So a convex footprint costs about its height.
     """
-    every = list(runs(sweeps, footprint))
-    if footprint.array.sum() <= MOST_TAPS:
-        builder.add(*(Read(Taps(run), source) for run in every))
+    every, most_taps = list(runs(sweeps, footprint)), target.thresholds.footprint_taps
+    if footprint.tap_count <= most_taps:
+        builder.add(*(Read(Slices(run), source) for run in every))
         return
 
     last = sweeps[-1]
@@ -69,7 +69,7 @@ def add_footprint(
         if length not in lines:
             shorter = length // RADIX
             sweep = read_line(shorter, stretches(length), RADIX, shorter)
-            lines[length] = builder.add(Read(Taps((sweep,)), line(shorter)))
+            lines[length] = builder.add(Read(Slices((sweep,)), line(shorter)))
         return lines[length]
 
     def reads(run: tuple[Sweep, ...]) -> Iterator[Read]:
@@ -77,17 +77,17 @@ def add_footprint(
         while left.window:
             length = next(RADIX**n for n in itertools.count() if RADIX ** (n + 1) > left.window)
             count, rest = divmod(left.window, length)
-            yield Read(Taps((*outer, read_line(length, left, count, length))), line(length))
-            if rest and idempotent:
-                tail = left.taps(left.window - length, length)
-                yield Read(Taps((*outer, read_line(length, tail, 1, 1))), line(length))
+            yield Read(Slices((*outer, read_line(length, left, count, length))), line(length))
+            if rest and builder.algebra.idempotent:
+                tail = left.cut(left.window - length, length)
+                yield Read(Slices((*outer, read_line(length, tail, 1, 1))), line(length))
                 return
-            left = left.taps(count * length, rest)
+            left = left.cut(count * length, rest)
 
     pending: list[Read] = []
-    so_far = Taps(tuple(Sweep(s.axis, s.count, s.count, 1, 1, 1, 0) for s in sweeps))
+    so_far = Slices(tuple(Sweep(s.axis, s.count, s.count, 1, 1, 1, 0) for s in sweeps))
     for read in [read for run in every for read in reads(run)]:
-        if sum(kernel.taps for kernel, _ in pending) >= 2 * MOST_TAPS:
+        if sum(earlier.kernel.tap_count for earlier in pending) >= 2 * most_taps:
             pending = [Read(so_far, builder.add(*pending))]
         pending.append(read)
     builder.add(*pending)

@@ -1,63 +1,137 @@
-"""Picks the passes for a geometry, an algebra and a target."""
+"""What a plan is made of, and what it must know of a reduction."""
 
-from jax.export import is_symbolic_dim
+import dataclasses
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from jaxpool._geometry import Geometry, Shape, Sweep
+import numpy as np
+
+from jaxpool._arrays.slicing import resized
+from jaxpool._dtypes import counting_dtype
+from jaxpool._geometry import Shape
 from jaxpool._kernels.base import Kernel
-from jaxpool._kernels.blocks import Blocks
-from jaxpool._kernels.loop import Loop
-from jaxpool._kernels.taps import Copy, Taps
-from jaxpool._kernels.whole import Whole
-from jaxpool._planning.binomial import add_binomial
-from jaxpool._planning.footprints import add_footprint, runs
-from jaxpool._planning.passes import INPUT, Algebra, Builder, Plan, Read
-from jaxpool._planning.targets import Target
-from jaxpool._planning.traffic import ForTraffic
-from jaxpool._planning.vectors import ForVectors, pads_first
+from jaxpool._kernels.slices import Copy
 
-MOST_UNROLLED = 128  # taps of a pass that can't be split
+INPUT = 0
 
 
-def plan(geometry: Geometry, shape: Shape, algebra: Algebra, target: Target) -> Plan:
-    """The passes for an input of this shape, from static values alone.
+@dataclass(frozen=True)
+class Algebra:
+    """How a reduction combines cells.
 
-    Taps that never reach a real cell are dropped first. Then the first of these that applies:
-
-    1. A footprint is read in runs (`footprints`), and a blur in short windows (`binomial`).
-    2. On the plain target, a standard monoid over sliding windows is one `lax.reduce_window`. That
-       is the definition, and the other targets must give what it gives.
-    3. One window that covers all its axes is one `Whole` reduction.
-    4. The target's rule groups the axes into passes, and splits windows that are too long for one:
-       `ForVectors` on a CPU, and `ForTraffic` elsewhere.
+    Attributes:
+        idempotent: Whether a cell may be read twice, as by a maximum.
+        ordered: Whether the first of equal cells must stay first.
+        monoid: Whether it is one of XLA's own: add, max or min.
+        arrays: How many arrays a partial result takes, or reads of each cell it needs.
+        narrow: Whether the input's elements have fewer than 32 bits.
     """
-    geometry, builder, source = geometry.trimmed(), Builder(shape), INPUT
-    if algebra.monoid and pads_first(geometry, shape, algebra, target):
-        spans = tuple(Sweep(s.axis, s.length, s.span, 1, 1, 1, s.start) for s in geometry.sweeps)
-        source = builder.add(Read(Copy(spans, fenced=target.one_cpu), INPUT))
-        geometry = geometry.inside()
-    rule = (ForVectors if target.rule == "vectors" else ForTraffic)(
-        builder, geometry, algebra, target
-    )
-    sweeps = geometry.sweeps
-    defined = target.rule == "definition" and algebra.monoid and geometry.sliding
 
-    if geometry.footprint is not None:
-        add_footprint(builder, source, sweeps, geometry.footprint, algebra.idempotent)
-    elif geometry.binomial:
-        add_binomial(rule, source)
-    elif defined and not any(is_symbolic_dim(sweep.window) for sweep in sweeps):
-        builder.add(Read(Blocks(sweeps, native=True), source))
-    elif len(sweeps) == len(geometry.windows) and all(sweep.whole for sweep in sweeps):
-        builder.add(Read(rule.whole(sweeps), source))
-    else:
-        rule.add_all(source)
-    return tuple(builder.passes)
+    idempotent: bool = False
+    ordered: bool = False
+    monoid: bool = False
+    arrays: int = 1
+    narrow: bool = False
+
+    def on(self, dtype: np.dtype) -> "Algebra":
+        return dataclasses.replace(self, narrow=dtype.itemsize < 4)
 
 
-def single_pass(geometry: Geometry) -> tuple[Kernel, ...]:
-    """Kernels that together visit each tap once, for windows that span their axes exactly."""
-    sweeps, footprint = geometry.sweeps, geometry.footprint
-    if is_symbolic_dim(geometry.taps) or geometry.taps > MOST_UNROLLED:
-        whole = footprint is None and all(sweep.whole for sweep in sweeps)
-        return (Whole(sweeps) if whole else Loop(sweeps, footprint),)
-    return tuple(map(Taps, [sweeps] if footprint is None else runs(sweeps, footprint)))
+SUM = Algebra(monoid=True)
+EXTREME = Algebra(idempotent=True, monoid=True)
+FIRST = Algebra(idempotent=True, ordered=True)
+ANY_ORDER = Algebra(idempotent=True)
+
+
+class Read(NamedTuple):
+    """A kernel's run over array number `source`.
+
+    With `joined`, it runs over that many arrays from `source` on, laid end to end along its axis.
+    """
+
+    kernel: Kernel
+    source: int
+    joined: int = 1
+
+
+@dataclass(frozen=True)
+class Pass:
+    """The making of one array, from reads in scan order. Pass `i` makes array `i + 1`."""
+
+    reads: tuple[Read, ...]
+    shape: Shape
+
+    @property
+    def tap_count(self) -> int:
+        return sum(read.kernel.tap_count for read in self.reads)
+
+    @property
+    def tap_dtype(self) -> np.dtype:
+        """The smallest dtype for the tap numbers that leaves its highest value free."""
+        return counting_dtype(self.tap_count)
+
+    @property
+    def may_be_empty(self) -> bool:
+        return any(read.kernel.may_be_empty for read in self.reads)
+
+    @property
+    def copies(self) -> bool:
+        """Whether it only pads or crops."""
+        return isinstance(self.reads[0].kernel, Copy)
+
+
+class Visit(NamedTuple):
+    """One read of the pass that makes array `result`. Its taps are numbered from `first_tap`."""
+
+    kernel: Kernel
+    sources: range
+    result: int
+    first_tap: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The passes that pool an input of this shape. The last makes the result."""
+
+    shape: Shape
+    algebra: Algebra
+    passes: tuple[Pass, ...]
+
+    def visits(self, result: int) -> list[Visit]:
+        """The reads of the pass that makes this array."""
+        visits, first_tap = [], 0
+        for kernel, source, joined in self.passes[result - 1].reads:
+            visits.append(Visit(kernel, range(source, source + joined), result, first_tap))
+            first_tap += kernel.tap_count
+        return visits
+
+    def readers(self, array: int) -> list[Visit]:
+        """The visits that read this array."""
+        later = range(array + 1, len(self.passes) + 1)
+        return [v for result in later for v in self.visits(result) if array in v.sources]
+
+
+@dataclass
+class Builder:
+    """Collects the passes of a plan."""
+
+    shape: Shape
+    algebra: Algebra
+    passes: list[Pass] = field(default_factory=list)
+
+    def shape_of(self, array: int) -> Shape:
+        return self.shape if array == INPUT else self.passes[array - 1].shape
+
+    def add(self, *reads: Read) -> int:
+        """Adds a pass, and returns the number of the array that it makes."""
+        counts = {dimension.axis: dimension.count for dimension in reads[0].kernel.dimensions}
+        self.passes.append(Pass(reads, resized(self.shape_of(reads[0].source), counts)))
+        return len(self.passes)
+
+    def elements_after(self, array: int, axis: int) -> int:
+        """How many contiguous elements each position of an axis holds."""
+        return math.prod(self.shape_of(array)[axis + 1 :])
+
+    def plan(self) -> Plan:
+        return Plan(self.shape, self.algebra, tuple(self.passes))

@@ -2,36 +2,46 @@
 
 import abc
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import jax
 from jax.export import is_symbolic_dim
 
-from jaxpool._geometry import Along, Bins, Geometry, Segments, Sweep
+from jaxpool._geometry import Dimension, Sweep
 from jaxpool._kernels.base import Kernel
-from jaxpool._kernels.scatter import Scatter
-from jaxpool._kernels.table import Table
+from jaxpool._kernels.bins import GatheredBins
+from jaxpool._kernels.slices import Slices
 from jaxpool._kernels.whole import Whole
-from jaxpool._planning.passes import Algebra, Builder, Read
+from jaxpool._planning.choices import indexes_flat
+from jaxpool._planning.plan import Algebra, Builder, Read
 from jaxpool._planning.split import Split, split, split_into_tiles, tile
-from jaxpool._planning.targets import Target
-
-SHORTEST_TILE = 10
+from jaxpool._planning.target import Target
 
 
-def taps(sweeps: tuple[Sweep, ...]) -> int:
-    return math.prod(sweep.window for sweep in sweeps)
+def _grows(dimension: Dimension) -> bool:
+    return not is_symbolic_dim(dimension.length) and dimension.count > dimension.length
 
 
-def grows(along: Along) -> bool:
-    return not is_symbolic_dim(along.length) and along.count > along.length
+def scan_order_is_slow(dimensions: Sequence[Dimension], rank: int) -> bool:
+    """Whether it would grow an axis before it shrinks another, or first gather single elements."""
+    growing = [_grows(dimension) for dimension in reversed(dimensions)]
+    *others, last = dimensions
+    gathers = bool(others) and not isinstance(last, Sweep) and last.axis == rank - 1
+    return gathers or growing != sorted(growing)
 
 
 @dataclass(frozen=True)
 class Rule(abc.ABC):
+    """Adds passes to a plan. `last_axis` is the innermost pooled one."""
+
     builder: Builder
-    geometry: Geometry
-    algebra: Algebra
     target: Target
+    last_axis: int
+
+    @property
+    def algebra(self) -> Algebra:
+        return self.builder.algebra
 
     @abc.abstractmethod
     def share_a_pass(self, sweeps: tuple[Sweep, ...]) -> bool:
@@ -41,55 +51,76 @@ class Rule(abc.ABC):
     def kernel_or_split(self, sweeps: tuple[Sweep, ...], source: int) -> Kernel | Split:
         """How to pool these axes of an array. Axes that share a pass must get a kernel."""
 
+    def slices(self, sweeps: tuple[Sweep, ...]) -> Slices:
+        return Slices(sweeps)
+
     def whole(self, sweeps: tuple[Sweep, ...]) -> Kernel:
         return Whole(sweeps)
 
-    def flat_gathers(self, bins: Bins, source: int) -> bool:
-        """Whether to index the flattened array, where that is possible."""
+    def padded_copy(self, sweeps: tuple[Sweep, ...], has_footprint: bool) -> Kernel | None:
+        """A kernel that writes the input out with its padding, if the passes should read that."""
+        return None
+
+    def flat_gathers(self, axis: int, source: int) -> bool:
+        """Whether bins should index the flattened array, where that is possible."""
         return True
 
-    def add_all(self, source: int) -> None:
-        """Adds the passes for every axis.
+    def add_sliding(self, source: int, sweeps: tuple[Sweep, ...]) -> None:
+        """Adds the passes for sliding windows."""
+        self.add_grid(source, sweeps, {})
+
+    def add_grid(
+        self, source: int, dimensions: Sequence[Dimension], lengths: Mapping[int, jax.Array]
+    ) -> None:
+        """Adds the passes for sweeps and bins. `lengths` has any rows' own lengths, by axis.
 
         For the first maximum to stay first, the last axis of the scan must go first. Otherwise
         axes that shrink go before those that grow, and then the outermost, which reads fastest.
         """
-        windows = self.geometry.windows
-        freely = sorted(windows, key=lambda along: (grows(along), along.axis))
-        groups: list[tuple[Along, ...]] = []
-        for along in reversed(windows) if self.algebra.ordered else freely:
-            joined = (along, *groups[-1]) if groups else ()
+        whole = tuple(d for d in dimensions if isinstance(d, Sweep) and d.whole)
+        if len(whole) == len(dimensions):
+            self.builder.add(Read(self.whole(whole), source))
+            return
+        freely = sorted(dimensions, key=lambda d: (_grows(d), d.axis))
+        groups: list[tuple[Dimension, ...]] = []
+        for dimension in reversed(dimensions) if self.algebra.ordered else freely:
+            joined = (dimension, *groups[-1]) if groups else ()
             sweeps = tuple(
-                w for w in joined if isinstance(w, Sweep) and not is_symbolic_dim(w.window)
+                d for d in joined if isinstance(d, Sweep) and not is_symbolic_dim(d.window)
             )
             if joined and sweeps == joined and self.share_a_pass(sweeps):
                 groups[-1] = joined
             else:
-                groups.append((along,))
+                groups.append((dimension,))
         for group in groups:
-            source = self.builder.add(*self._reads(group, source))
+            sweeps = tuple(d for d in group if isinstance(d, Sweep))
+            reads = (
+                self._reads(sweeps, source) if sweeps else [self._bins(group[0], lengths, source)]
+            )
+            source = self.builder.add(*reads)
 
-    def split(self, sweep: Sweep, radix: int) -> Split:
-        """Into long tiles that neighbouring windows share, or else into about `radix` pieces."""
-        if tile(sweep) >= SHORTEST_TILE:
+    def split(self, sweep: Sweep) -> Split:
+        """Into long tiles that neighbouring windows share, or else into a few pieces."""
+        if tile(sweep) >= self.target.thresholds.shortest_tile:
             return split_into_tiles(sweep, tile(sweep))
+        radix = self.target.thresholds.split_pieces
         levels = max(2, math.ceil(math.log(sweep.window, radix) - 1e-9))
         pieces = max(2, round(sweep.window ** (1 / levels)))
         return split(sweep, pieces, idempotent=self.algebra.idempotent)
 
-    def _reads(self, windows: tuple[Along, ...], source: int) -> list[Read]:
+    def _bins(self, dimension: Dimension, lengths: Mapping[int, jax.Array], source: int) -> Read:
+        axis, shape = dimension.axis, self.builder.shape_of(source)
+        sizes = (shape, (*shape[:axis], dimension.count, *shape[axis + 1 :]))  # in both directions
+        flat = all(indexes_flat(self.target, s) for s in sizes) and self.flat_gathers(axis, source)
+        unrolled = self.target.thresholds.unrolled_gathers
+        return Read(GatheredBins(dimension, lengths.get(axis), unrolled, flat), source)
+
+    def _reads(self, sweeps: tuple[Sweep, ...], source: int) -> list[Read]:
         """The reads of the pass that completes these windows. It adds the passes before that."""
-        first, table = windows[0], self.geometry.table
-        if isinstance(first, Bins):
-            flat = self.target.one_device and self.flat_gathers(first, source)
-            return [Read(Table(first, self.geometry.true_lengths(first), flat), source)]
-        if isinstance(first, Segments):
-            assert table is not None
-            return [Read(Scatter(first, table), source)]
-        sweeps = tuple(along.trimmed() for along in windows if isinstance(along, Sweep))
-        choice = (
-            Whole(sweeps) if is_symbolic_dim(first.window) else self.kernel_or_split(sweeps, source)
-        )
+        sweeps = tuple(sweep.trimmed() for sweep in sweeps)
+        if is_symbolic_dim(sweeps[0].window):
+            return [Read(Whole(sweeps), source)]
+        choice = self.kernel_or_split(sweeps, source)
         if isinstance(choice, Kernel):
             return [Read(choice, source)]
         middle = self.builder.add(*self._reads((choice.inner,), source))

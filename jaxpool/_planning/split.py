@@ -61,4 +61,4 @@ def _split(sweep: Sweep, pieces: int, apart: int, left_out: int) -> Split:
     outer = Sweep(
         sweep.axis, inner.count, sweep.count, pieces, sweep.stride // stride, gap // stride, -first
     )
-    return Split(inner, outer, sweep.taps(pieces * apart, left_out))
+    return Split(inner, outer, sweep.cut(pieces * apart, left_out))

@@ -1,19 +1,18 @@
-"""Pools to a given output size, down to a single value."""
+"""The familiar spellings of pools over `Bins`."""
 
 import jax
 from jax.typing import ArrayLike
 
 from jaxpool._checks.arrays import parse_array, parse_real
-from jaxpool._checks.regions import parse_lengths
 from jaxpool._checks.sizes import Ints, OptionalInts, parse_axes, parse_flag
-from jaxpool._checks.windows import parse_adaptive
-from jaxpool._engine.pool import Options, pool
-from jaxpool._engine.reducer import Reducer
+from jaxpool._checks.windows import parse_kind
 from jaxpool._errors import public
-from jaxpool._pools.common import parse_operands
-from jaxpool._reducers.extreme import Extreme, ExtremeWithIndices
-from jaxpool._reducers.mean import Mean
-from jaxpool._types import Listed, Pooled
+from jaxpool._kinds import Bins
+from jaxpool._pools.common import check_and_pool
+from jaxpool._statistics.base import Statistic
+from jaxpool._statistics.extreme import Extreme, ExtremeWithIndices
+from jaxpool._statistics.mean import Mean
+from jaxpool._types import Listed
 
 
 @public
@@ -27,7 +26,7 @@ def adaptive_avg_pool(
     weights: ArrayLike | None = None,
     lengths: Listed | None = None,
 ) -> jax.Array:
-    """The average of each of `size` bins.
+    """The average of each of `size` bins: `avg_pool(x, Bins(size, lengths))`.
 
     Bin `i` of `o` over `n` cells is `[floor(i * n / o), ceil((i + 1) * n / o))`, as in PyTorch.
     There may be more bins than cells. Dtypes are those of [`avg_pool`][jaxpool.avg_pool].
@@ -49,7 +48,8 @@ def adaptive_avg_pool(
         [1.5 3.  4.5]
     """
     x = parse_array("x", x)
-    return _adaptive("adaptive_avg_pool", Mean(), x, size, axes, lengths, where, empty, weights)
+    windows = parse_kind(x.shape, Bins(size, lengths), axes)
+    return check_and_pool("adaptive_avg_pool", Mean(), x, windows, where, empty, weights=weights)
 
 
 @public
@@ -73,7 +73,8 @@ def adaptive_max_pool(
         [5 5 2]
     """
     x = parse_real(x)
-    return _adaptive("adaptive_max_pool", Extreme(), x, size, axes, lengths, where, empty)
+    windows = parse_kind(x.shape, Bins(size, lengths), axes)
+    return check_and_pool("adaptive_max_pool", Extreme(), x, windows, where, empty)
 
 
 @public
@@ -97,7 +98,8 @@ def adaptive_max_pool_with_indices(
     """
     x = parse_real(x)
     name = "adaptive_max_pool_with_indices"
-    return _adaptive(name, ExtremeWithIndices(), x, size, axes, lengths, where, empty)
+    windows = parse_kind(x.shape, Bins(size, lengths), axes)
+    return check_and_pool(name, ExtremeWithIndices(), x, windows, where, empty)
 
 
 @public
@@ -154,24 +156,16 @@ def global_max_pool(
     return _global("global_max_pool", Extreme(), parse_real(x), axes, keepdims, where, empty)
 
 
-def _adaptive(
-    name: str,
-    reducer: Reducer,
-    x: jax.Array,
-    size: OptionalInts,
-    axes: Ints | None,
-    lengths: Listed | None,
-    *cells: ArrayLike | None,
-) -> Pooled:
-    geometry = parse_lengths(lengths, parse_adaptive(x.shape, size, axes), x.shape)
-    return pool(
-        name, Options(reducer), x, geometry, parse_operands(reducer, x, geometry.axes, *cells)
-    )
-
-
 def _global(
-    name: str, reducer: Reducer, x: jax.Array, axes: Ints, keepdims: bool, *cells: ArrayLike | None
+    name: str,
+    statistic: Statistic,
+    x: jax.Array,
+    axes: Ints,
+    keepdims: bool,
+    where: ArrayLike | None,
+    empty: ArrayLike | None,
+    weights: ArrayLike | None = None,
 ) -> jax.Array:
-    geometry = parse_adaptive(x.shape, 1, parse_axes(x.shape, axes))
-    options = Options(reducer, squeeze=not parse_flag("keepdims", keepdims))
-    return pool(name, options, x, geometry, parse_operands(reducer, x, geometry.axes, *cells))
+    windows = parse_kind(x.shape, Bins(1), parse_axes(x.shape, axes))
+    dropped = () if parse_flag("keepdims", keepdims) else windows.axes
+    return check_and_pool(name, statistic, x, windows, where, empty, 1, weights, dropped=dropped)

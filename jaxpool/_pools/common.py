@@ -3,46 +3,45 @@
 import jax
 from jax.typing import ArrayLike
 
-from jaxpool._checks.arrays import parse_mask, parse_weights, refuse_negative_weights
+from jaxpool._checks.arrays import (
+    parse_mask,
+    parse_per_cell,
+    refuse_negative_weights,
+    refuse_weights_per_tap,
+)
 from jaxpool._checks.numbers import parse_empty, parse_min_count
 from jaxpool._checks.sizes import Int
-from jaxpool._checks.windows import PadMode, parse_pad_mode
-from jaxpool._engine.pool import Operands, Options, pool
-from jaxpool._engine.reducer import Reducer
-from jaxpool._geometry import Geometry, Shape
-from jaxpool._reducers.sum import Sum
+from jaxpool._geometry import Shape
+from jaxpool._reductions.mergeable import Cells
+from jaxpool._run.pool import Operands, pool
+from jaxpool._statistics.base import Statistic
 from jaxpool._types import Pooled, PyTree
+from jaxpool._windows.base import Windows
+from jaxpool._windows.sliding import SlidingWindows
 
 
-def parse_operands(
-    reducer: Reducer,
-    x: jax.Array,
-    axes: Shape,
-    where: ArrayLike | None,
-    empty: ArrayLike | None,
-    weights: ArrayLike | None = None,
-) -> Operands:
-    mask, factors = parse_mask(where, x.shape, axes), parse_weights(weights, x.shape, axes)
-    if not isinstance(reducer, Sum):
-        refuse_negative_weights(weights, where)
-    dtype = reducer.result_dtype(x.dtype, None if factors is None else factors.dtype)
-    return Operands(mask, factors, parse_empty(empty, dtype))
-
-
-def slide(
+def check_and_pool(
     name: str,
-    reducer: Reducer,
+    statistic: Statistic,
     x: jax.Array,
-    geometry: Geometry,
-    pad_mode: PadMode,
+    windows: Windows,
     where: ArrayLike | None,
     empty: ArrayLike | None,
     min_count: Int = 1,
     weights: ArrayLike | None = None,
+    *,
+    y: jax.Array | None = None,
     parameter: PyTree = None,
+    dropped: Shape = (),
 ) -> Pooled:
-    """Checks what is left of a sliding pool's arguments, and runs it."""
-    modes = parse_pad_mode(pad_mode, geometry, x.shape)
-    options = Options(reducer, modes, parse_min_count(min_count, geometry))
-    operands = parse_operands(reducer, x, geometry.axes, where, empty, weights)
-    return pool(name, options, x, geometry, operands._replace(parameter=parameter))
+    """Checks the arguments that are left, and runs the pool. `y` is a second array of cells."""
+    shape = x.shape if y is None else jax.lax.broadcast_shapes(x.shape, y.shape)
+    if weights is not None and isinstance(windows, SlidingWindows):
+        refuse_weights_per_tap(weights, shape, tuple(sweep.window for sweep in windows.sweeps))
+    mask = parse_mask(where, shape, windows.axes)
+    cells = Cells(x, y, parse_per_cell("weights", weights, shape, windows.axes))
+    if not statistic.signed_weights:
+        refuse_negative_weights(weights, where)
+    fill = parse_empty(empty, statistic.result_dtype(cells))
+    operands = Operands(mask, fill, parse_min_count(min_count, windows), parameter)
+    return pool(name, statistic, cells, windows, operands, dropped)

@@ -7,12 +7,12 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxpool._checks.arrays import parse_array, parse_mask, unwrapped
-from jaxpool._checks.sizes import Ints, OptionalInts, refuse_growth
-from jaxpool._checks.windows import Padding, PadMode, parse_pad_mode, parse_sliding
-from jaxpool._engine.boundary import Layout, call, launch
-from jaxpool._engine.fold import last_state, program_for
-from jaxpool._engine.stacks import stack_windows
+from jaxpool._checks.sizes import STACKING, Ints, OptionalInts, refuse_growth
+from jaxpool._checks.sliding import Padding, PadMode, parse_sliding
 from jaxpool._errors import BadTypeError, public
+from jaxpool._run.boundary import Layout, call, launch
+from jaxpool._special.fold import last_state, program_for
+from jaxpool._special.stacks import stack_windows
 from jaxpool._types import PyTree
 
 
@@ -65,7 +65,8 @@ def fold_pool(
         [1. 0. 9.]
     """
     x = parse_array("x", x)
-    geometry = parse_sliding(x.shape, window, stride, padding, dilation, ceil_mode, axes, footprint)
+    geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
+    sliding = parse_sliding(x.shape, window, *geometry)
     if not callable(apply):
         raise BadTypeError(f"apply is {apply!r}.\nPass a function of (state, value).")
     if aggregate is not None and not callable(aggregate):
@@ -74,12 +75,9 @@ def fold_pool(
     leaves = jax.tree.leaves(init)
     if not leaves or any(np.ndim(leaf) or isinstance(leaf, str) for leaf in leaves):
         raise BadTypeError(f"init must hold scalars, got {init!r}.\nPass one, or a pytree of them.")
-    modes, mask = (
-        parse_pad_mode(pad_mode, geometry, x.shape),
-        parse_mask(where, x.shape, geometry.axes),
-    )
+    mask = parse_mask(where, x.shape, sliding.axes)
     program = program_for(apply, last_state if aggregate is None else aggregate)
-    return call(program, (modes,), Layout(halos=True), x, geometry, mask, init)
+    return call(program, (), Layout(halos=True), x, sliding, mask, init)
 
 
 @public
@@ -112,12 +110,10 @@ def windows(
         [[4, 5], [6, 0]] [[True, True], [True, False]]
     """
     x = parse_array("x", x)
-    geometry = parse_sliding(x.shape, window, stride, padding, dilation, ceil_mode, axes, footprint)
-    modes, mask = (
-        parse_pad_mode(pad_mode, geometry, x.shape),
-        parse_mask(where, x.shape, geometry.axes),
-    )
-    stacked = {sweep.axis: sweep.count * sweep.window for sweep in geometry.sweeps}
-    refuse_growth("window", window, x.shape, stacked, factor=4096)
+    geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
+    sliding = parse_sliding(x.shape, window, *geometry)
+    mask = parse_mask(where, x.shape, sliding.axes)
+    stacked = {sweep.axis: sweep.count * sweep.window for sweep in sliding.sweeps}
+    refuse_growth("window", window, x.shape, stacked, STACKING)
     layout = Layout((*range(x.ndim), None), halos=True)
-    return launch("windows", stack_windows, (modes,), layout, x, geometry, mask)
+    return launch("windows", stack_windows, (), layout, x, sliding, mask)

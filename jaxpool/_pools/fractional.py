@@ -5,12 +5,11 @@ from jax.typing import ArrayLike
 
 from jaxpool._checks.arrays import parse_key, parse_real
 from jaxpool._checks.sizes import Ints
-from jaxpool._checks.windows import parse_fractional
-from jaxpool._engine.boundary import Layout, launch
-from jaxpool._engine.fractional import from_key, from_samples
-from jaxpool._engine.pool import Options
+from jaxpool._checks.sliding import parse_fractional
 from jaxpool._errors import public
-from jaxpool._reducers.extreme import Extreme, ExtremeWithIndices
+from jaxpool._run.boundary import Layout, launch
+from jaxpool._special.fractional import from_key, from_samples
+from jaxpool._statistics.extreme import Extreme, ExtremeWithIndices
 
 
 @public
@@ -37,7 +36,7 @@ def fractional_max_pool(
         (8, 23, 23, 3)
     """
     x = parse_real(x)
-    options = (Options(Extreme()), *parse_fractional(x.shape, window, size, axes))
+    options = (Extreme(), *parse_fractional(x.shape, window, size, axes))
     return launch("fractional_max_pool", from_key, options, Layout(), x, parse_key(key))
 
 
@@ -56,7 +55,7 @@ def fractional_max_pool_with_indices(
         [9 7] [1 4]
     """
     x = parse_real(x)
-    options = (Options(ExtremeWithIndices()), *parse_fractional(x.shape, window, size, axes))
+    options = (ExtremeWithIndices(), *parse_fractional(x.shape, window, size, axes))
     return launch(
         "fractional_max_pool_with_indices", from_key, options, Layout(), x, parse_key(key)
     )
@@ -68,5 +67,5 @@ def fractional_max_pool_from_samples(
 ) -> tuple[jax.Array, jax.Array]:
     """Values and indices for given `u`, shaped as the other axes and then one per pooled axis."""
     x = parse_real(x)
-    options = (Options(ExtremeWithIndices()), *parse_fractional(x.shape, window, size, axes))
+    options = (ExtremeWithIndices(), *parse_fractional(x.shape, window, size, axes))
     return launch("fractional_max_pool", from_samples, options, Layout(), x, samples)

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from jaxpool._checks.sizes import parse_flag
 from jaxpool._errors import public
-from jaxpool._planning import targets
+from jaxpool._planning.target import Target
+from jaxpool._planning.targets import PLAIN, SLICES
+from jaxpool._run.platforms import chosen
 
 
 @public
@@ -27,12 +29,10 @@ def portable(*, reduce_window: bool = True) -> contextlib._GeneratorContextManag
         >>> "reduce_window_max" in str(program)
         True
     """
-    return _tracing_for(
-        targets.PLAIN if parse_flag("reduce_window", reduce_window) else targets.SLICES
-    )
+    return _tracing_for(PLAIN if parse_flag("reduce_window", reduce_window) else SLICES)
 
 
 @contextlib.contextmanager
-def _tracing_for(target: targets.Target) -> Iterator[None]:
-    with targets.chosen(target):
+def _tracing_for(target: Target) -> Iterator[None]:
+    with chosen(target):
         yield

@@ -15,11 +15,11 @@ from jaxpool._checks.regions import (
     parse_scale,
 )
 from jaxpool._checks.sizes import Ints, parse_flag
-from jaxpool._engine import roi_align as aligning
-from jaxpool._engine.boundary import launch
-from jaxpool._engine.boxes import Frame
-from jaxpool._engine.roi_max import roi_max
 from jaxpool._errors import public
+from jaxpool._run.boundary import launch
+from jaxpool._special import roi_align as aligning
+from jaxpool._special.boxes import Frame
+from jaxpool._special.roi_max import roi_max
 from jaxpool._types import Listed
 
 

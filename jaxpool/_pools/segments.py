@@ -1,19 +1,17 @@
-"""Pools over segments: cells that share an id."""
+"""The familiar spellings of pools over `Segments`."""
 
 import jax
 from jax.typing import ArrayLike
 
 from jaxpool._checks.arrays import parse_array, parse_real
-from jaxpool._checks.regions import parse_segments
-from jaxpool._checks.sizes import Int, Ints, parse_axes
-from jaxpool._engine.pool import Options
-from jaxpool._engine.reducer import Reducer
-from jaxpool._engine.segments import pool_segments
+from jaxpool._checks.sizes import Int, Ints
+from jaxpool._checks.windows import parse_kind
 from jaxpool._errors import public
-from jaxpool._pools.common import parse_operands
-from jaxpool._reducers.extreme import Extreme
-from jaxpool._reducers.mean import Mean
-from jaxpool._reducers.sum import Sum
+from jaxpool._kinds import Segments
+from jaxpool._pools.common import check_and_pool
+from jaxpool._statistics.extreme import Extreme
+from jaxpool._statistics.mean import Mean
+from jaxpool._statistics.sum import Sum
 from jaxpool._types import Listed
 
 
@@ -27,26 +25,31 @@ def segment_max_pool(
     where: ArrayLike | None = None,
     empty: ArrayLike | None = None,
 ) -> jax.Array:
-    """The greatest value in each segment. Its first maximum gets the whole gradient.
+    """The greatest value in each segment: `max_pool(x, Segments(ids, count))`.
+
+    A segment's first maximum gets the whole gradient.
 
     Args:
         x: An array of any real dtype.
-        ids: Each cell's segment: integers with the lengths of `axes`, in any order. They may be
-            traced, and those outside `[0, count)` are dropped.
+        ids: Each cell's segment: integers with the lengths of `axes`, in any order, as in
+            [`Segments`][jaxpool.Segments]. Those outside `[0, count)` are dropped.
         count: How many segments there are. It can't be traced.
         axes: The pooled axes.
         where: A boolean mask of x's rank that broadcasts to it. False cells are absent.
         empty: The value of a segment with no cell. By default, the dtype's lowest.
 
     Returns:
-        x, with one axis of length `count` in place of the pooled axes, where the lowest stood.
+        An array like x, in which the first pooled axis has length `count`, and the other pooled
+            axes are gone.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
         >>> print(jp.segment_max_pool(jnp.array([3, 9, 4, 7]), [1, -1, 1, 0], 3, empty=0))
         [7 4 0]
     """
-    return _pool("segment_max_pool", Extreme(), parse_real(x), ids, count, axes, where, empty)
+    x = parse_real(x)
+    windows = parse_kind(x.shape, Segments(ids, count), axes)
+    return check_and_pool("segment_max_pool", Extreme(), x, windows, where, empty)
 
 
 @public
@@ -71,7 +74,8 @@ def segment_sum_pool(
         [1000 0]
     """
     x = parse_array("x", x)
-    return _pool("segment_sum_pool", Sum(), x, ids, count, axes, where, empty, weights)
+    windows = parse_kind(x.shape, Segments(ids, count), axes)
+    return check_and_pool("segment_sum_pool", Sum(), x, windows, where, empty, weights=weights)
 
 
 @public
@@ -97,19 +101,5 @@ def segment_avg_pool(
         [3. 9.]
     """
     x = parse_array("x", x)
-    return _pool("segment_avg_pool", Mean(), x, ids, count, axes, where, empty, weights)
-
-
-def _pool(
-    name: str,
-    reducer: Reducer,
-    x: jax.Array,
-    ids: Listed,
-    count: Int,
-    axes: Ints,
-    *cells: ArrayLike | None,
-) -> jax.Array:
-    pooled = parse_axes(x.shape, axes)
-    table, number = parse_segments(x.shape, pooled, ids, count)
-    operands = parse_operands(reducer, x, pooled, *cells)
-    return pool_segments(name, Options(reducer), x, pooled, table, number, operands)
+    windows = parse_kind(x.shape, Segments(ids, count), axes)
+    return check_and_pool("segment_avg_pool", Mean(), x, windows, where, empty, weights=weights)

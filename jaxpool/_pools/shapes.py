@@ -1,4 +1,4 @@
-"""The sizes that sliding pools give, worked out without pooling."""
+"""The sizes that pools give, worked out without pooling."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,21 +17,21 @@ from jaxpool._checks.sizes import (
     parse_shape,
     parse_sizes,
 )
-from jaxpool._checks.windows import (
+from jaxpool._checks.sliding import (
     Padding,
     padding_pair,
-    parse_pad_mode,
     parse_padding,
     parse_sliding,
 )
-from jaxpool._engine.boundary import Layout, launch
+from jaxpool._checks.windows import Window, parse_windows
 from jaxpool._errors import BadValueError, public
+from jaxpool._run.boundary import Layout, launch
 
 
 @public
 def output_shape(
     shape: Sequence[int | None],
-    window: OptionalInts,
+    window: Window,
     *,
     stride: Ints | None = None,
     padding: Padding = "valid",
@@ -39,12 +39,12 @@ def output_shape(
     ceil_mode: bool = False,
     axes: Ints | None = None,
 ) -> tuple[Any, ...]:
-    """The shape that a sliding pool gives for an input of this shape.
+    """The shape that a pool gives for an input of this shape.
 
-    It takes the geometry arguments of [`max_pool`][jaxpool.max_pool]. Along each pooled axis there
-    are `(length + before + after - extent) // stride + 1` outputs, where the extent is
-    `(window - 1) * dilation + 1`. Ceil mode may add one. An axis that isn't pooled may have a
-    length of None.
+    It takes the geometry arguments of [`max_pool`][jaxpool.max_pool], and any kind of window. Along
+    each pooled axis there are `(length + before + after - extent) // stride + 1` sliding windows,
+    where the extent is `(window - 1) * dilation + 1`. Ceil mode may add one. An axis that isn't
+    pooled may have a length of None.
 
     Examples:
         >>> import jaxpool as jp
@@ -52,9 +52,9 @@ def output_shape(
         (8, 56, 56, 64)
     """
     shape = parse_shape(shape)
-    geometry = parse_sliding(shape, window, stride, padding, dilation, ceil_mode, axes)
-    parse_pad_mode("ignore", geometry, shape)
-    return geometry.output_shape(shape)
+    windows = parse_windows(shape, window, stride, padding, dilation, ceil_mode, axes)
+    lengths = enumerate(windows.output_shape(shape))
+    return tuple(length for axis, length in lengths if axis not in windows.dropped_axes)
 
 
 @public

@@ -5,11 +5,10 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxpool._checks.arrays import parse_array
-from jaxpool._checks.regions import FILL_FACTOR
-from jaxpool._checks.sizes import Ints, parse_sizes, pooled_axes, refuse_growth
-from jaxpool._engine.boundary import Layout, launch
-from jaxpool._engine.unpool import unpool
+from jaxpool._checks.sizes import SCATTERING, Ints, parse_sizes, pooled_axes, refuse_growth
 from jaxpool._errors import BadTypeError, BadValueError, public
+from jaxpool._run.boundary import Layout, launch
+from jaxpool._special.unpool import unpool
 
 
 @public
@@ -48,5 +47,5 @@ def max_unpool(
         )
     pooled = pooled_axes(values.shape, axes, "size", size)
     sizes = parse_sizes("size", size, pooled)
-    refuse_growth("size", size, values.shape, dict(zip(pooled, sizes, strict=True)), FILL_FACTOR)
+    refuse_growth("size", size, values.shape, dict(zip(pooled, sizes, strict=True)), SCATTERING)
     return launch("max_unpool", unpool, (pooled, sizes), Layout(), values, indices)

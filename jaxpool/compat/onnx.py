@@ -221,7 +221,7 @@ def roi_align(
         "size": (output_height, output_width),
         "batch_indices": batch_indices,
         "scale": spatial_scale,
-        "samples": sampling_ratio or None,
+        "samples": sampling_ratio if sampling_ratio > 0 else None,
         "aligned": coordinate_transformation_mode == "half_pixel",
     }
     average = functools.partial(jaxpool.roi_align, axes=(2, 3), **arguments)

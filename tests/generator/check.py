@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.generator.calls import is_float
 from tests.generator.oracle import expect
-from tests.generator.oracle_statistics import Near
+from tests.generator.oracle_statistics import TINY, Near
 from tests.targets import on
 
 SAMPLED_CELLS = 300_000
@@ -104,8 +104,10 @@ def _differences(label, found, shape, dtype, wanted, chosen):
         yield f"The {label} is {found.dtype}{list(found.shape)}, not {dtype}{list(shape)}."
         return
     found, (value, slack) = np.asarray(found).ravel()[chosen].astype(np.float64), wanted
+    slack = np.asarray(slack)
     with np.errstate(all="ignore"):
-        margin = np.where(np.isfinite(value), slack, 0)
+        # XLA flushes a few subnormal terms, or the result itself, to 0.
+        margin = np.where(np.isfinite(value), slack + 4 * TINY * (slack > 0), 0)
         bounds = np.array([value - margin, value + margin])
         bounds = bounds.astype(np.float32 if is_float(dtype) else np.int64)
         low, high = bounds.astype(dtype).astype(np.float64)

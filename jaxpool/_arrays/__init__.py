@@ -1,0 +1,1 @@
+"""Operations on arrays that know nothing of pooling."""

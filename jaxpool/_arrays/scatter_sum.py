@@ -1,0 +1,106 @@
+"""A scatter-add whose accuracy doesn't fall with the number of values that meet in one place.
+
+A plain one adds them one after another, and a million copies of 0.1 then come to 100,958.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.export import is_symbolic_dim
+
+from jaxpool._arrays.indexing import scatter_along, take_along
+from jaxpool._arrays.slicing import positions, replaced, select
+from jaxpool._dtypes import is_float
+from jaxpool._types import PyTree
+
+# Of three functions: (whether the quick way is right, the quick way, the general way).
+Shortcut: TypeAlias = Callable[
+    [Callable[[], jax.Array], Callable[[], PyTree], Callable[[], PyTree]], PyTree
+]
+
+
+def scatter_into(
+    scatter: Callable[..., jax.Array],
+    identity: PyTree,
+    values: jax.Array,
+    ids: jax.Array,
+    axis: int,
+    count: int,
+) -> jax.Array:
+    """Combines the values that share an id into `count` places. Greater ids are dropped."""
+    values = jnp.broadcast_to(values, lax.broadcast_shapes(values.shape, ids.shape))
+    start = jnp.full_like(values, identity, shape=replaced(values.shape, axis, count))
+    return scatter_along(scatter, start, ids, values, axis)
+
+
+@dataclass(frozen=True)
+class ScatterSum:
+    """Adds up the values that share an id, never more than about `longest_run` in a row."""
+
+    longest_run: int
+    shortcut: Shortcut
+
+    def __call__(self, values: jax.Array, ids: jax.Array, axis: int, count: int) -> jax.Array:
+        def plain() -> jax.Array:
+            return scatter_into(lax.scatter_add, 0, values, ids, axis, count)
+
+        length = ids.shape[axis]
+        if not is_float(values.dtype) or (isinstance(length, int) and length <= self.longest_run):
+            return plain()
+        sizes = scatter_into(lax.scatter_add, 0, jnp.ones_like(ids, np.int32), ids, axis, count)
+        return self.shortcut(
+            lambda: sizes.max() <= self.longest_run,
+            plain,
+            lambda: self._through_slots(values, ids, sizes, axis),
+        )
+
+    def _through_slots(
+        self, values: jax.Array, ids: jax.Array, sizes: jax.Array, axis: int
+    ) -> jax.Array:
+        """Deals the values of each crowded place over slots of its own, and then adds those up."""
+        count, length, share = sizes.shape[axis], ids.shape[axis], max(self.longest_run // 4, 1)
+        slot_count = length // share + 1
+        no_place, no_slot = (jnp.asarray(n).astype(ids.dtype) for n in (count, slot_count))
+        slots = select(sizes > self.longest_run, sizes // share, 0).astype(ids.dtype)
+        own = select(ids < no_place, take_along(slots, ids, axis), 0)
+        first = select(own > 0, take_along(lax.cumsum(slots, axis), ids, axis) - own, no_slot)
+        dealt = first + lax.rem(_shuffled(ids.ndim, axis, length).astype(ids.dtype), own.clip(1))
+
+        partial = scatter_into(lax.scatter_add, 0, values, dealt, axis, slot_count)
+        owners = lax.cummax(scatter_into(lax.scatter_max, -1, ids, first, axis, slot_count), axis)
+        partial = _add_up_runs(partial, owners, axis)
+        at = positions(ids.ndim, axis, slot_count)
+        heads = (owners >= 0) & ((at == 0) | (owners != take_along(owners, at - 1, axis)))
+
+        totals = scatter_into(
+            lax.scatter_add, 0, values, select(own == 0, ids, no_place), axis, count
+        )
+        return scatter_along(
+            lax.scatter_add, totals, select(heads, owners, no_place), partial, axis
+        )
+
+
+def _shuffled(rank: int, axis: int, length: int) -> jax.Array:
+    """A hash of each position, so that no regular pattern of ids crowds one slot."""
+    bits, golden = positions(rank, axis, length, np.uint32), np.uint32(0x9E3779B9)
+    bits *= golden
+    return ((bits ^ (bits >> 15)) * golden) >> 1
+
+
+def _add_up_runs(values: jax.Array, owners: jax.Array, axis: int) -> jax.Array:
+    """Adds up each run of equal owners pairwise, and leaves its total at the run's head."""
+    length = owners.shape[axis]
+    at, end = positions(owners.ndim, axis, length), jnp.asarray(length).astype(np.int32)
+
+    def step(values: jax.Array, distance: jax.Array) -> tuple[jax.Array, None]:
+        other = at + distance
+        same_run = (other < end) & (take_along(owners, other, axis) == owners)
+        return values + select(same_run, take_along(values, other, axis), 0), None
+
+    steps = 30 if is_symbolic_dim(length) else (length - 1).bit_length()
+    return lax.scan(step, values, jnp.asarray(2 ** np.arange(steps), np.int32))[0]

@@ -1,0 +1,45 @@
+"""The thresholds for a CPU."""
+
+from dataclasses import dataclass
+
+from jaxpool._planning.thresholds import Thresholds
+
+
+@dataclass(frozen=True)
+class CpuThresholds(Thresholds):
+    """The planner's thresholds, and those of the tuning.
+
+    Attributes:
+        strided_taps: The most taps of one strided axis that are read in one pass.
+        vector: The fewest contiguous elements that XLA:CPU vectorises a loop over.
+        few_channels: Fewer channels than this are merged into the last pooled axis.
+        padded_reads: The most reads through a pad in one loop. Each is a branch, and with more,
+            LLVM no longer vectorises it.
+        padded_comparisons: The same, for a loop that compares.
+        padded_growth: The most that a padded copy may outgrow its input.
+        copied_row: The shortest row of narrow integers that is copied faster than it is padded.
+        chunks: How many chunks a whole axis's maximum combines in one step.
+        repeats: How often a value may be computed again, in place of being written out.
+        large_bytes: glibc maps this much memory afresh for each call.
+        strip_bytes: The input of one strip.
+    """
+
+    one_pass_taps: int = 9
+    split_pieces: int = 9
+    pass_cost: int = 6
+    boxes_at_once: int | None = 1
+    joined_pyramid_rows: int = 2**30
+    unpool_tile: int = 27
+    int16_turns: int = 2**15
+
+    strided_taps: int = 16
+    vector: int = 8
+    few_channels: int = 16
+    padded_reads: int = 5
+    padded_comparisons: int = 3
+    padded_growth: float = 1.5
+    copied_row: int = 256
+    chunks: int = 16
+    repeats: float = 2.5
+    large_bytes: int = 32 * 2**20
+    strip_bytes: int = 2**20

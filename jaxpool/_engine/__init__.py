@@ -1,1 +1,0 @@
-"""Runs a reducer over windows: borders, masks, derivatives and the jit boundary."""

@@ -1,0 +1,176 @@
+"""Adaptive bins of uneven widths, whose cells are gathered."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpool._arrays.indexing import take_rows_along
+from jaxpool._arrays.slicing import rank_of, replaced, select
+from jaxpool._geometry import Dimension, ceil_div
+from jaxpool._kernels.base import Combine, Kernel, Term
+from jaxpool._types import PyTree
+
+T = TypeVar("T")
+Integers: TypeAlias = jax.Array | np.ndarray
+
+
+def bin_edges(length: int | jax.Array, count: int) -> tuple[Integers, Integers]:
+    """Where each of `count` bins over `length` cells starts and stops, along a new last axis."""
+    if isinstance(length, int):
+        scaled = np.arange(count + 1, dtype=np.int64) * length
+        return (scaled[:-1] // count).astype(np.int32), (-(-scaled[1:] // count)).astype(np.int32)
+    # i * length may overflow, but its distance from a rough quotient's multiple wraps back.
+    i = lax.broadcasted_iota(np.int32, (*length.shape, count + 1), length.ndim)
+    length = length[..., None]
+    rough = (i.astype(np.float32) / count * length.astype(np.float32)).astype(np.int32)
+    rest = i * length - rough * count
+    return (rough + rest // count)[..., :-1], (rough - (-rest // count))[..., 1:]
+
+
+@dataclass(frozen=True)
+class GatheredBins(Kernel):
+    """Bins over one axis. Bin `i` is `[floor(i * n / count), ceil((i + 1) * n / count))`.
+
+    Attributes:
+        dimension: The axis, whose length is `n`.
+        lengths: Each row of axis 0's own `n`, if they differ.
+        unrolled_taps: The most taps that get a gather each. More share one, and a reduction.
+        flat: As in `indexing`.
+    """
+
+    dimension: Dimension
+    lengths: jax.Array | None = None
+    unrolled_taps: int = 0
+    flat: bool = False
+
+    gathers = True
+
+    @property
+    def dimensions(self) -> tuple[Dimension]:
+        return (self.dimension,)
+
+    @property
+    def tap_count(self) -> int:
+        length, count = self.dimension.length, self.dimension.count
+        if self.lengths is not None:
+            return min(length, ceil_div(length, count) + 1)
+        starts, stops = bin_edges(length, count)
+        return int(np.max(stops - starts))
+
+    @property
+    def may_be_empty(self) -> bool:
+        return self.lengths is not None
+
+    @property
+    def overlap(self) -> float:
+        return self.tap_count * self.dimension.count / self.dimension.length
+
+    @property
+    def reduction(self) -> str | None:
+        return "reduce" if self.tap_count > self.unrolled_taps else None
+
+    def edges(self, rank: int) -> tuple[Integers, Integers]:
+        """Where each bin starts and stops, ready to broadcast over the output."""
+        axis, length, count = self.dimension.axis, self.dimension.length, self.dimension.count
+        rows = () if self.lengths is None else self.lengths.shape
+        shape = replaced((*rows, *(1,) * (rank - len(rows))), axis, count)
+        starts, stops = bin_edges(length if self.lengths is None else self.lengths, count)
+        return starts.reshape(shape), stops.reshape(shape)
+
+    def stacked(self, x: jax.Array, fill: PyTree) -> jax.Array:
+        """The cells of each bin along a new axis after the pooled one, and then `fill`."""
+        _, at, keep = self._all_taps(x.ndim)
+        return select(keep, self._read(x, at), fill)
+
+    def fold(
+        self,
+        term: Term[T],
+        combine: Combine[T],
+        identity: PyTree,
+        cells: PyTree,
+        per_window: PyTree = None,
+    ) -> T:
+        each = self._terms(lambda tap, at, *arrays: term(tap, *arrays), identity, cells, per_window)
+        if self.reduction is None:
+            return functools.reduce(combine, each)
+        return lax.reduce(each[0], identity, combine, (self.dimension.axis + 1,))
+
+    def spread(
+        self, term: Term[T], per_window: PyTree, cells: PyTree = None, filler: PyTree = None
+    ) -> T:
+        axis, length, count = self.dimension.axis, self.dimension.length, self.dimension.count
+        if self.lengths is not None:  # any number of bins may hold one cell, so this scatters
+            taps, at, keep = self._all_taps(rank_of(per_window))
+
+            def scattered(shares: jax.Array) -> jax.Array:
+                shares = select(keep, shares, 0)
+                shape = (*shares.shape[:axis], length, *shares.shape[axis + 2 :])
+                x = jnp.zeros_like(shares, shape=shape)
+                return jax.linear_transpose(lambda x: self._read(x, at), x)(shares)[0]
+
+            cells = jax.tree.map(lambda x: self._read(x, at), cells)
+            return jax.tree.map(scattered, term(taps, cells, self._per_tap(per_window)))
+
+        # The bins that hold a cell are that cell's own bin, with the two lengths swapped.
+        def terms(step: Integers, at: Integers, per_window: PyTree, cells: PyTree) -> T:
+            cell = np.arange(length).reshape(replaced((1,) * at.ndim, axis, length))
+            tap = cell - np.take(bin_edges(length, count)[0], at)
+            return term(tap.astype(self.tap_dtype), cells, per_window)
+
+        holders = dataclasses.replace(self, dimension=Dimension(axis, count, length))
+        each = holders._terms(terms, 0, per_window, cells)
+        if holders.reduction is None:
+            return jax.tree.map(lambda *shares: functools.reduce(lax.add, shares), *each)
+        return jax.tree.map(lambda shares: shares.sum(axis + 1, shares.dtype), each[0])
+
+    def _terms(
+        self, term: Callable[..., PyTree], identity: PyTree, cells: PyTree, per_window: PyTree
+    ) -> list[PyTree]:
+        """Each tap's `term(tap, position, cells, per_window)`, or one that stacks them all."""
+        rank = rank_of(cells)
+
+        def terms(located: tuple[Integers, ...], per_window: PyTree) -> PyTree:
+            tap, at, keep = located
+            found = term(tap, at, jax.tree.map(lambda x: self._read(x, at), cells), per_window)
+            if isinstance(keep, np.ndarray) and keep.all():
+                return found
+            fills = jax.tree.broadcast(identity, found)
+            return jax.tree.map(functools.partial(select, keep), found, fills)
+
+        if self.reduction is not None:
+            return [terms(self._all_taps(rank), self._per_tap(per_window))]
+        edges = self.edges(rank)
+        return [terms(self._locate(np.array(j), *edges), per_window) for j in range(self.tap_count)]
+
+    def _locate(self, tap: np.ndarray, starts: Integers, stops: Integers) -> tuple[Integers, ...]:
+        """A tap's number, a position that is safe to read for it, and whether its bin has it."""
+        at = starts + tap.astype(np.int32)
+        keep = at < stops
+        return tap.astype(self.tap_dtype), at.clip(max=(stops - 1).clip(min=0)), keep
+
+    def _all_taps(self, rank: int) -> tuple[Integers, ...]:
+        """As `_locate` for all taps, along a new axis after the pooled one."""
+        shape = replaced((1,) * (rank + 1), self.dimension.axis + 1, self.tap_count)
+        taps = np.arange(self.tap_count).reshape(shape)
+        return self._locate(taps, *self._per_tap(self.edges(rank)))
+
+    def _per_tap(self, per_window: PyTree) -> PyTree:
+        axis = self.dimension.axis
+        return jax.tree.map(
+            lambda x: x.reshape(replaced(x.shape, axis, x.shape[axis], 1)), per_window
+        )
+
+    def _read(self, x: jax.Array, at: Integers) -> jax.Array:
+        axis, count = self.dimension.axis, self.dimension.count
+        if at.ndim == x.ndim:
+            return take_rows_along(x, at, axis, flat=self.flat)
+        at = at.reshape(*at.shape[:axis], count * self.tap_count, *at.shape[axis + 2 :])
+        x = take_rows_along(x, at, axis, flat=self.flat)
+        return x.reshape(replaced(x.shape, axis, count, self.tap_count))

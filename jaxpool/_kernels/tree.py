@@ -1,0 +1,140 @@
+"""Ranges, each read as a few nodes from each level of a tree."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpool._arrays.indexing import take_along
+from jaxpool._arrays.scatter_sum import ScatterSum
+from jaxpool._arrays.slicing import select
+from jaxpool._geometry import Dimension, Shape
+from jaxpool._kernels.base import Combine, Kernel, Term
+from jaxpool._types import Number, PyTree
+
+T = TypeVar("T")
+
+BRANCH_BITS = 2
+BRANCHES = 2**BRANCH_BITS  # the children of a node
+_PER_END = BRANCHES - 1  # the most nodes that one end of a range takes from a level
+
+
+class _Node(NamedTuple):
+    """One node for each range: its tap number, its position, and whether the range takes it."""
+
+    tap: jax.Array
+    position: jax.Array
+    taken: jax.Array
+
+
+@dataclass(frozen=True)
+class Tree(Kernel):
+    """Ranges along one axis, over the levels of a tree that are laid end to end along it.
+
+    Node `i` of level `l` stands for cells `[i * BRANCHES**l, (i + 1) * BRANCHES**l)`. A range takes
+    the nodes that lie within it and whose parents don't. In scan order, those climb the levels from
+    its start, and come down again to its stop.
+
+    Attributes:
+        dimension: The axis, whose length is that of all the levels.
+        levels: How many nodes each level has.
+        starts: Where each range starts, in cells of the axis.
+        stops: Where each stops, likewise.
+        add_up: The scatter for the backward pass.
+    """
+
+    dimension: Dimension
+    levels: Shape
+    starts: jax.Array
+    stops: jax.Array
+    add_up: ScatterSum
+
+    @property
+    def dimensions(self) -> tuple[Dimension]:
+        return (self.dimension,)
+
+    @property
+    def tap_count(self) -> int:
+        return 2 * _PER_END * len(self.levels)
+
+    @property
+    def reduction(self) -> str | None:
+        return None
+
+    def fold(
+        self,
+        term: Term[T],
+        combine: Combine[T],
+        identity: PyTree,
+        cells: PyTree,
+        per_window: PyTree = None,
+    ) -> T:
+        def of_node(level: jax.Array, place: int) -> T:
+            node = self._node(level, place)
+            terms = term(node.tap, self._read(cells, node), per_window)
+            return jax.tree.map(functools.partial(select, node.taken), terms, identity)
+
+        def of_level(level: jax.Array) -> T:
+            return functools.reduce(combine, (of_node(level, j) for j in range(2 * _PER_END)))
+
+        return self._loop(of_level, 1, combine, identity)
+
+    def spread(
+        self, term: Term[T], per_window: PyTree, cells: PyTree = None, filler: PyTree = None
+    ) -> T:
+        axis, length = self.dimension.axis, self.dimension.length
+
+        def of_step(step: jax.Array) -> T:
+            node = self._node(*divmod(step, 2 * _PER_END))
+            at = select(node.taken, node.position, length)
+            terms = term(node.tap, self._read(cells, node), per_window)
+            return jax.tree.map(lambda x: self.add_up(x, at, axis, length), terms)
+
+        return self._loop(of_step, 2 * _PER_END, functools.partial(jax.tree.map, lax.add), 0)
+
+    def _loop(
+        self,
+        of_step: Callable[[jax.Array], T],
+        steps_per_level: int,
+        combine: Combine[T],
+        identity: PyTree,
+    ) -> T:
+        """Combines the results of all steps. A level whose nodes no range could hold is skipped."""
+
+        def step(total: T, number: jax.Array) -> tuple[T, None]:
+            def unused() -> jax.Array:
+                longest = jnp.max(self.stops - self.starts)
+                return longest >> (BRANCH_BITS * (number // steps_per_level)) == 0
+
+            def add() -> T:
+                return combine(total, of_step(number))
+
+            return self.add_up.shortcut(unused, lambda: total, add), None
+
+        types = jax.eval_shape(of_step, np.int32(0))
+        start = jax.tree.map(
+            lambda like, value: jnp.full_like(self.starts, value, like.dtype, like.shape),
+            types,
+            jax.tree.broadcast(identity, types),
+        )
+        return lax.scan(step, start, lax.iota(np.int32, steps_per_level * len(self.levels)))[0]
+
+    def _node(self, level: jax.Array, place: Number) -> _Node:
+        """One of the nodes that each range may take from a level: first those at its start."""
+        shift, at_stop = BRANCH_BITS * level, place >= _PER_END
+        first, stop = -(-self.starts >> shift), self.stops >> shift
+        parent = (first + _PER_END) & -BRANCHES  # where the first whole parent starts
+        offset = jnp.asarray(place % _PER_END, np.int32)
+        at = jnp.where(at_stop, jnp.maximum(stop & -BRANCHES, parent), first) + offset
+        taken = at < jnp.where(at_stop, stop, jnp.minimum(parent, stop))
+        turn = jnp.where(at_stop, 2 * len(self.levels) - 1 - level, level)
+        origin = jnp.asarray(np.cumsum([0, *self.levels]), np.int32)[level]
+        return _Node((turn * _PER_END + offset).astype(self.tap_dtype), origin + at, taken)
+
+    def _read(self, cells: PyTree, node: _Node) -> PyTree:
+        return jax.tree.map(lambda x: take_along(x, node.position, self.dimension.axis), cells)

@@ -1,0 +1,99 @@
+"""The planner's choices outside of plans: when to unroll, and which dtypes and gathers to use."""
+
+import math
+
+import numpy as np
+
+from jaxpool._arrays.scatter_sum import ScatterSum
+from jaxpool._dtypes import index_dtype
+from jaxpool._geometry import Footprint, Shape, Sweep, count_taps
+from jaxpool._kernels.base import Kernel
+from jaxpool._kernels.blocks import Blocks
+from jaxpool._kernels.loop import Loop
+from jaxpool._kernels.slices import Slices
+from jaxpool._kernels.whole import Whole
+from jaxpool._planning.footprints import runs
+from jaxpool._planning.plan import SUM, Builder
+from jaxpool._planning.target import Target
+from jaxpool._types import Number
+
+
+def _at_most(size: Number, limit: int) -> bool:
+    """False for a size that is symbolic or traced."""
+    return isinstance(size, int) and size <= limit
+
+
+def single_pass(
+    target: Target, sweeps: tuple[Sweep, ...], footprint: Footprint | None
+) -> tuple[Kernel, ...]:
+    """Kernels that together visit each tap once, for windows that span their axes exactly."""
+    loop = Loop(sweeps, footprint)
+    if _at_most(loop.tap_count, target.thresholds.unrolled_rank_taps):
+        return tuple(map(Slices, [sweeps] if footprint is None else runs(sweeps, footprint)))
+    if footprint is None and all(sweep.whole for sweep in sweeps):
+        return (Whole(sweeps),)
+    apart = all(not sweep.symbolic and sweep.extent <= sweep.stride for sweep in sweeps)
+    return (Blocks(sweeps) if footprint is None and apart else loop,)
+
+
+def sorts_by_network(target: Target, taps: int) -> bool:
+    return _at_most(taps, target.thresholds.network_taps)
+
+
+def unrolls_fold(target: Target, taps: int) -> bool:
+    return _at_most(taps, target.thresholds.unrolled_fold_steps)
+
+
+def unrolls_slices(target: Target, taps: int) -> bool:
+    return _at_most(taps, target.thresholds.unrolled_slices)
+
+
+def unrolls_gathers(target: Target, taps: Number) -> bool:
+    return _at_most(taps, target.thresholds.unrolled_gathers)
+
+
+def counts_are_constants(target: Target, windows: int) -> bool:
+    return _at_most(windows, target.thresholds.constant_counts)
+
+
+def indexes_flat(target: Target, shape: Shape) -> bool:
+    """Whether to index an array of this shape as a flat one."""
+    size = math.prod(shape)
+    return (
+        target.sharding == "none" and _at_most(size, target.thresholds.flat_elements) and size > 0
+    )
+
+
+def scatter_sum(target: Target) -> ScatterSum:
+    return ScatterSum(target.thresholds.longest_run, target.shortcut)
+
+
+def steps_per_loop(target: Target) -> int:
+    """How many terms each of several nested loops may add up."""
+    return max(target.thresholds.longest_run // 2, 2)
+
+
+def boxes_at_once(target: Target, count: int) -> int | None:
+    """How many of these boxes a loop should take in one step, or None if there is no loop."""
+    group = target.thresholds.boxes_at_once
+    return group if group is not None and isinstance(count, int) and count > group else None
+
+
+def joins_pyramid_levels(target: Target, rows: list[int]) -> bool:
+    """Whether to join all levels but the first, if they are a small part of these rows."""
+    if target.sharding != "none" or len(rows) < 3 or not all(isinstance(n, int) for n in rows):
+        return False
+    return sum(rows[1:]) <= min(rows[0], target.thresholds.joined_pyramid_rows)
+
+
+def unpool_tiles(target: Target, tiles: tuple[Sweep, ...]) -> Kernel | None:
+    """The kernel for these tiles, if unpooling should try them before it scatters."""
+    if target.sharding != "none" or count_taps(tiles) > target.thresholds.unpool_tile:
+        return None
+    return target.rule(Builder((), SUM), target, max(tile.axis for tile in tiles)).slices(tiles)
+
+
+def turn_dtype(target: Target, count: int) -> np.dtype:
+    """A signed dtype for numbering this many values."""
+    short = _at_most(count, target.thresholds.int16_turns - 1)
+    return np.dtype(np.int16) if short else index_dtype([count])

@@ -1,0 +1,57 @@
+"""The sizes at which one way of computing gives way to another. None changes a result.
+
+They are part of the target, and so of `jit`'s cache key. Tests make them tiny, which sends small
+arrays down the paths of large ones.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """The values for an accelerator.
+
+    Attributes:
+        one_pass_taps: A window of up to this many taps is always read in one pass.
+        unrolled_slices: The most taps that get a slice each.
+        unrolled_gathers: The most taps of a bin, or points of a box's bin, that get a gather each.
+        unrolled_fold_steps: The most steps of `fold_pool` that run without a loop.
+        unrolled_rank_taps: The most taps that a search for a rank reads without a loop.
+        network_taps: The most taps that a sorting network ranks.
+        footprint_taps: The most taps of a footprint that are read in one pass.
+        binomial_taps: The most taps of a blur that are read in one pass.
+        reductions_per_pass: The most reductions over blocks that one pass may take.
+        split_pieces: About how many pieces a long window is split into.
+        shortest_tile: The shortest tile that overlapping windows share.
+        pass_cost: What an array between two passes costs, in reads of each of its elements.
+        constant_counts: The most windows whose counts of cells are constants in the program.
+        longest_run: The most floats that are added one after another. At 128, their sum is right to
+            within 1e-5 in float32.
+        flat_elements: An array with fewer elements may be indexed flat, in int32.
+        boxes_at_once: How many boxes a loop over regions takes in one step, or None for all.
+        joined_pyramid_rows: The most rows of a pyramid's smaller levels that are copied into one
+            array, to save gathers.
+        unpool_tile: The most cells of a tile that unpooling fills by comparisons.
+        int16_turns: Unpooling numbers fewer values than this in int16. A GPU has an atomic maximum
+            for 32 bits, and needs a compare-and-swap loop for fewer.
+    """
+
+    one_pass_taps: int = 27
+    unrolled_slices: int = 64
+    unrolled_gathers: int = 16
+    unrolled_fold_steps: int = 27
+    unrolled_rank_taps: int = 128
+    network_taps: int = 32
+    footprint_taps: int = 32
+    binomial_taps: int = 27
+    reductions_per_pass: int = 4
+    split_pieces: int = 16
+    shortest_tile: int = 10
+    pass_cost: int = 9
+    constant_counts: int = 2**14
+    longest_run: int = 128
+    flat_elements: int = 2**30
+    boxes_at_once: int | None = None
+    joined_pyramid_rows: int = 0
+    unpool_tile: int = 0
+    int16_turns: int = 0

@@ -1,0 +1,169 @@
+"""The spread of each window, and how two arrays vary together in it."""
+
+import math
+
+import jax
+from jax.typing import ArrayLike
+
+from jaxpool._checks.arrays import (
+    check_paired,
+    joint_shape,
+    parse_real,
+)
+from jaxpool._checks.numbers import parse_static
+from jaxpool._checks.sizes import Int, Ints
+from jaxpool._checks.sliding import Padding, PadMode
+from jaxpool._checks.windows import Window, parse_windows
+from jaxpool._errors import public
+from jaxpool._pools.common import check_and_pool
+from jaxpool._statistics.moments import Correlation, Covariance, StandardDeviation, Variance
+
+
+@public
+def var_pool(
+    x: ArrayLike,
+    window: Window,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = "valid",
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    axes: Ints | None = None,
+    pad_mode: PadMode = "ignore",
+    where: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    footprint: ArrayLike | None = None,
+    min_count: Int = 1,
+    weights: ArrayLike | None = None,
+    ddof: float = 0,
+) -> jax.Array:
+    """The variance of each window: `sum(w * (x - mean) ** 2) / (sum(w) - ddof)`.
+
+    It takes the arguments of [`max_pool`][jaxpool.max_pool], and the weights and dtypes of
+    [`avg_pool`][jaxpool.avg_pool]. Without weights, `w` is 1. A divisor of 0 or less gives `empty`,
+    which defaults to 0.
+
+    It is never negative, is exactly 0 for a constant window, and keeps its accuracy when the mean
+    is far larger than the spread.
+
+    Examples:
+        >>> import jax.numpy as jnp, jaxpool as jp
+        >>> prices = jnp.array([10001.0, 10003.0, 10003.0, 10007.0])
+        >>> print(jp.var_pool(prices, 2, stride=1, axes=0))
+        [1. 0. 4.]
+    """
+    x = parse_real(x)
+    geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
+    windows = parse_windows(x.shape, window, *geometry)
+    statistic = Variance(weights is not None, parse_static("ddof", ddof, 0, math.inf, "1"))
+    return check_and_pool("var_pool", statistic, x, windows, where, empty, min_count, weights)
+
+
+@public
+def std_pool(
+    x: ArrayLike,
+    window: Window,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = "valid",
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    axes: Ints | None = None,
+    pad_mode: PadMode = "ignore",
+    where: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    footprint: ArrayLike | None = None,
+    min_count: Int = 1,
+    weights: ArrayLike | None = None,
+    ddof: float = 0,
+) -> jax.Array:
+    """The square root of [`var_pool`][jaxpool.var_pool]. Where it is 0, so is its gradient.
+
+    Examples:
+        >>> import jax.numpy as jnp, jaxpool as jp
+        >>> frames = jnp.array([[1.0, 5.0, 99.0], [2.0, 99.0, 99.0]])
+        >>> print(jp.std_pool(frames, None, axes=1, where=frames < 99))
+        [[2.]
+         [0.]]
+    """
+    x = parse_real(x)
+    geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
+    windows = parse_windows(x.shape, window, *geometry)
+    statistic = StandardDeviation(weights is not None, parse_static("ddof", ddof, 0, math.inf, "1"))
+    return check_and_pool("std_pool", statistic, x, windows, where, empty, min_count, weights)
+
+
+@public
+def cov_pool(
+    x: ArrayLike,
+    y: ArrayLike,
+    window: Window,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = "valid",
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    axes: Ints | None = None,
+    pad_mode: PadMode = "ignore",
+    where: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    footprint: ArrayLike | None = None,
+    min_count: Int = 1,
+    weights: ArrayLike | None = None,
+    ddof: float = 0,
+) -> jax.Array:
+    """The covariance in each window: `sum(w * (x - mean x) * (y - mean y)) / (sum(w) - ddof)`.
+
+    It takes the arguments of [`var_pool`][jaxpool.var_pool], and is as accurate. x and y have one
+    rank and the same pooled lengths, and broadcast against each other along the other axes. It
+    differentiates in x, y and the weights.
+
+    Examples:
+        >>> import jax.numpy as jnp, jaxpool as jp
+        >>> x, y = jnp.array([1.0, 3.0, 5.0]), jnp.array([2.0, 6.0, 0.0])
+        >>> print(jp.cov_pool(x, y, 2, stride=1, axes=0))
+        [ 2. -3.]
+    """
+    x, y = parse_real(x), parse_real(y, "y")
+    geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
+    windows = parse_windows(joint_shape(x, y), window, *geometry)
+    check_paired(x, y, windows.axes)
+    statistic = Covariance(weights is not None, parse_static("ddof", ddof, 0, math.inf, "1"))
+    return check_and_pool("cov_pool", statistic, x, windows, where, empty, min_count, weights, y=y)
+
+
+@public
+def corr_pool(
+    x: ArrayLike,
+    y: ArrayLike,
+    window: Window,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = "valid",
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    axes: Ints | None = None,
+    pad_mode: PadMode = "ignore",
+    where: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    footprint: ArrayLike | None = None,
+    min_count: Int = 1,
+    weights: ArrayLike | None = None,
+) -> jax.Array:
+    """Pearson's correlation in each window, which is always from -1 to 1.
+
+    It takes the arguments of [`cov_pool`][jaxpool.cov_pool], except `ddof`. A window in which x or
+    y is constant gives `empty`, which defaults to 0, and passes no gradient.
+
+    Examples:
+        >>> import jax.numpy as jnp, jaxpool as jp
+        >>> x, y = jnp.array([1.0, 3.0, 5.0, 7.0]), jnp.array([2.0, 6.0, 0.0, 0.0])
+        >>> print(jp.corr_pool(x, y, 2, stride=1, axes=0, empty=jnp.nan))
+        [ 1. -1. nan]
+    """
+    x, y = parse_real(x), parse_real(y, "y")
+    geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
+    windows = parse_windows(joint_shape(x, y), window, *geometry)
+    check_paired(x, y, windows.axes)
+    statistic = Correlation(weights is not None)
+    return check_and_pool("corr_pool", statistic, x, windows, where, empty, min_count, weights, y=y)

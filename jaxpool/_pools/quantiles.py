@@ -1,0 +1,96 @@
+"""Medians and other quantiles."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxpool._checks.arrays import (
+    parse_real,
+)
+from jaxpool._checks.numbers import parse_quantiles
+from jaxpool._checks.sizes import Int, Ints, parse_name
+from jaxpool._checks.sliding import Padding, PadMode
+from jaxpool._checks.windows import Window, parse_windows
+from jaxpool._errors import public
+from jaxpool._pools.common import check_and_pool
+from jaxpool._statistics.quantile import METHODS, Quantile
+
+
+@public
+def median_pool(
+    x: ArrayLike,
+    window: Window,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = "valid",
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    axes: Ints | None = None,
+    pad_mode: PadMode = "ignore",
+    where: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    footprint: ArrayLike | None = None,
+    min_count: Int = 1,
+    method: str = "linear",
+) -> jax.Array:
+    """The median of each window: [`quantile_pool`][jaxpool.quantile_pool] at 0.5.
+
+    Of an even number of cells it averages the middle two, as NumPy and pandas do. SciPy's
+    `median_filter` is `method="higher"`.
+
+    Examples:
+        >>> import jax.numpy as jnp, jaxpool as jp
+        >>> print(jp.median_pool(jnp.array([1.0, 90.0, 2.0, 3.0]), 3, stride=1, padding=1, axes=0))
+        [45.5  2.   3.   2.5]
+    """
+    x = parse_real(x)
+    geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
+    windows = parse_windows(x.shape, window, *geometry)
+    statistic = Quantile(0.5, parse_name("method", method, METHODS))
+    return check_and_pool("median_pool", statistic, x, windows, where, empty, min_count)
+
+
+@public
+def quantile_pool(
+    x: ArrayLike,
+    window: Window,
+    q: float | Sequence[float] | np.ndarray,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = "valid",
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    axes: Ints | None = None,
+    pad_mode: PadMode = "ignore",
+    where: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    footprint: ArrayLike | None = None,
+    min_count: Int = 1,
+    method: str = "linear",
+) -> jax.Array:
+    """The `q`-th quantile of each window, for an untraced `q` from 0 to 1.
+
+    It takes the arguments of [`max_pool`][jaxpool.max_pool], and `empty` defaults to 0. Of `m`
+    sorted cells it reads rank `(m - 1) * q`, by one of NumPy's methods. `"lower"`, `"higher"` and
+    `"nearest"` pick a cell and keep the dtype; `"linear"` and `"midpoint"` give the dtypes of
+    [`avg_pool`][jaxpool.avg_pool].
+
+    If `q` is a sequence, the result has a new first axis, with one entry for each.
+
+    A value's share of the gradient goes to the first cell that holds it. A NaN cell gives NaN, and
+    the first NaN gets the gradient.
+
+    Examples:
+        >>> import jax.numpy as jnp, jaxpool as jp
+        >>> print(jp.quantile_pool(jnp.array([4, 1, 3, 2]), 4, 0.25, axes=0))
+        [1.75]
+        >>> print(jp.quantile_pool(jnp.array([4, 1, 3, 2]), 4, [0, 1], axes=0).tolist())
+        [[1.0], [4.0]]
+    """
+    x = parse_real(x)
+    geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
+    windows = parse_windows(x.shape, window, *geometry)
+    statistic = Quantile(parse_quantiles(q), parse_name("method", method, METHODS))
+    return check_and_pool("quantile_pool", statistic, x, windows, where, empty, min_count)

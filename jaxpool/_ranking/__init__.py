@@ -1,0 +1,1 @@
+"""Ways to find the value at a given rank in each window."""

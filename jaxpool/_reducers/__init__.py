@@ -1,1 +1,0 @@
-"""One statistic to a file. None knows of passes, masks or borders."""

@@ -1,0 +1,1 @@
+"""Sums, first maxima, ranks and merges over any kind of window, with their derivatives."""

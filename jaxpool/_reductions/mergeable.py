@@ -1,0 +1,98 @@
+"""What a statistic must say, if a window's value follows from summaries of the window's parts."""
+
+import abc
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
+
+import jax
+
+from jaxpool._types import PyTree
+
+Summary = TypeVar("Summary")
+Cotangents: TypeAlias = dict[str, PyTree]  # by the name of a summary's field
+
+
+class Cells(NamedTuple):
+    """The arrays with a value for each cell.
+
+    Attributes:
+        x: The values.
+        y: A second array, such as a softmax's scores.
+        weights: The weights.
+    """
+
+    x: jax.Array
+    y: PyTree = None
+    weights: PyTree = None
+
+
+class Parts(abc.ABC, Generic[Summary]):
+    """The parts of every window. A term is elementwise, and sees one part of each at a time."""
+
+    @property
+    @abc.abstractmethod
+    def are_cells(self) -> bool:
+        """Whether every part is a single cell."""
+
+    @abc.abstractmethod
+    def greatest(self, term: Callable[[Summary], jax.Array]) -> jax.Array:
+        """The greatest term, or -inf. It has no derivative, and may pass over NaN."""
+
+    @abc.abstractmethod
+    def total(
+        self, term: Callable[[Summary, PyTree], jax.Array], per_window: PyTree = None
+    ) -> jax.Array:
+        """The sum of `term(part, per_window)`, where `per_window` is a pytree of arrays."""
+
+
+class Mergeable(abc.ABC, Generic[Summary]):
+    """A summary is a named tuple whose fields are arrays, tuples of arrays or None.
+
+    Long windows are cut into parts, so the cost grows with the logarithm of the window. `parameter`
+    is the statistic's own traced argument, such as a temperature.
+    """
+
+    @abc.abstractmethod
+    def empty_summary(self, dtype: PyTree) -> Summary:
+        """The summary of no cell, with one number for each field."""
+
+    @abc.abstractmethod
+    def summarize(self, cells: Cells) -> Summary:
+        """The summary of each single cell. Without weights, they are ones."""
+
+    @abc.abstractmethod
+    def combine(self, parts: Parts[Summary], parameter: PyTree) -> Summary:
+        """The summary of several parts together."""
+
+    @abc.abstractmethod
+    def finish(self, whole: Summary, parameter: PyTree) -> jax.Array:
+        """The statistic of a whole window."""
+
+    @property
+    def may_be_undefined(self) -> bool:
+        """Whether `is_defined` can be False for a window that has cells."""
+        return False
+
+    def is_defined(self, whole: Summary) -> jax.Array:
+        """Whether the window has a value. If not, it gives `empty` and passes no gradient."""
+        raise NotImplementedError
+
+    def combine_vjp(
+        self, part: Summary, whole: Summary, cotangents: Cotangents, parameter: PyTree
+    ) -> Cotangents:
+        """`combine`'s backward pass: one part's cotangents, from those of the whole.
+
+        Without this method, autodiff derives the gradient, which takes more memory. A summary may
+        hold more numbers than it needs, and then only some fields need carry cotangents.
+        """
+        raise NotImplementedError
+
+    def part_from_wholes(
+        self, whole: Summary, least: Callable[[jax.Array], jax.Array]
+    ) -> Summary | None:
+        """What `combine_vjp` may take in place of a part, which then need not be kept in memory.
+
+        `least` takes a field of the wholes, and gives each part the least finite value among the
+        wholes that it belongs to.
+        """
+        return None

@@ -1,0 +1,293 @@
+"""Runs a `Mergeable` statistic: its passes, and their derivatives."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
+
+from jaxpool._arrays.slicing import select, stretched
+from jaxpool._kernels.base import Kernel, Monoid, Tap
+from jaxpool._planning import walk
+from jaxpool._planning.plan import INPUT, Algebra, Pass, Plan, Visit
+from jaxpool._planning.target import Target
+from jaxpool._reductions.mergeable import Cells, Cotangents, Mergeable, Parts
+from jaxpool._reductions.sums import reached_from
+from jaxpool._staging.manual_axes import varying_together
+from jaxpool._staging.staged import checked_for_nan, staged, staged_linear
+from jaxpool._types import PyTree
+from jaxpool._windows.base import Windows
+from jaxpool._windows.problem import Problem
+
+
+class Merged(NamedTuple):
+    """Each window's value, and whether it has one, unless all with a cell do."""
+
+    values: jax.Array
+    defined: jax.Array | None
+
+
+class Operands(NamedTuple):
+    """`live` says which windows pass a gradient, unless all that are defined do."""
+
+    windows: Windows
+    mask: jax.Array | None
+    live: jax.Array | None
+    parameter: jax.Array | None
+    cells: Cells
+
+
+def merge(statistic: Mergeable[PyTree], target: Target, operands: Operands) -> Merged:
+    """Each window's statistic, differentiable in the cells and in the parameter."""
+    y, defined = _merge(statistic, target, True, varying_together(operands))
+    return Merged(checked_for_nan(y, target), defined)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def _merge(
+    statistic: Mergeable[PyTree], target: Target, rewritten: bool, operands: Operands
+) -> Merged:
+    def value(target: Target, operands: Operands) -> Merged:
+        windows, mask, _, parameter, cells = operands
+        problem = Problem(windows, _algebra(statistic), cells, mask, parameters=parameter)
+
+        def solve(problem: Problem) -> Merged:
+            return _Merge(statistic, target, problem).result()
+
+        return target.rewrite(problem, solve) if rewritten else solve(problem)
+
+    x, name = operands.cells.x, f"{type(statistic).__name__}({operands.windows})"
+    shape = operands.windows.output_shape(x.shape)
+    defined = jax.ShapeDtypeStruct(shape, bool) if statistic.may_be_undefined else None
+    return staged(name, value, target, (jax.ShapeDtypeStruct(shape, x.dtype), defined), operands)
+
+
+@partial(_merge.defjvp, symbolic_zeros=True)
+def _merge_jvp(
+    statistic: Mergeable[PyTree], target: Target, _: bool, primals: PyTree, tangents: PyTree
+) -> PyTree:
+    (operands,), (moved,) = primals, tangents
+    # Without rewrites, the value and the backward pass make equal summaries, which XLA shares.
+    (y, defined), terms = _merge(statistic, target, False, operands), []
+
+    def of(target: Target, operands: Operands) -> _Merge:
+        windows, mask, _, parameter, cells = operands
+        problem = Problem(windows, _algebra(statistic), cells, mask, parameters=parameter)
+        return _Merge(statistic, target, problem)
+
+    def slope(target: Target, operands: Operands) -> jax.Array:
+        return of(target, operands).slope(operands.live)
+
+    def pull(target: Target, operands: Operands, cotangent: jax.Array) -> Cotangents:
+        return of(target, operands).gradients(tuple(changes), operands.live, cotangent)
+
+    if not isinstance(moved.parameter, SymbolicZero | None):
+        # Each window has one parameter, so one slope for each says it all.
+        terms.append(staged("slope", slope, target, y, operands) * moved.parameter)
+    changes = {
+        k: t for k, t in moved.cells._asdict().items() if not isinstance(t, SymbolicZero | None)
+    }
+    if changes:
+        terms.append(
+            staged_linear("merge_jvp", None, pull, target, y, operands, changes, smooth=True)
+        )
+    tangent = functools.reduce(lax.add, terms) if terms else jnp.zeros_like(y)
+    return (y, defined), (tangent, zero_from_primal(defined, symbolic_zeros=True))
+
+
+def _algebra(statistic: Mergeable[PyTree]) -> Algebra:
+    return Algebra(arrays=max(2, len(jax.tree.leaves(statistic.empty_summary(np.float32)))))
+
+
+@dataclass(frozen=True)
+class _PartsOfPass(Parts[PyTree]):
+    """A window that is not `live` sees only empty parts, so that autodiff passes it nothing."""
+
+    sources: list[tuple[Visit, PyTree]]
+    of_cells: bool
+    counts: Mapping[int, int]
+    empty_like: Callable[[PyTree], PyTree]
+    live: jax.Array | None
+    dtype: np.dtype
+
+    @property
+    def are_cells(self) -> bool:
+        return self.of_cells
+
+    def greatest(self, term: Callable[[PyTree], jax.Array]) -> jax.Array:
+        return self._fold(lambda part, _: term(part), lax.max, -np.inf, None, lax.stop_gradient)
+
+    def total(
+        self, term: Callable[[PyTree, PyTree], jax.Array], per_window: PyTree = None
+    ) -> jax.Array:
+        return self._fold(term, lax.add, 0, stretched(per_window, self.counts), lambda part: part)
+
+    def _fold(
+        self,
+        term: Callable[[PyTree, PyTree], jax.Array],
+        monoid: Monoid,
+        identity: float,
+        per_window: PyTree,
+        read: Callable[[PyTree], PyTree],
+    ) -> jax.Array:
+        def of_tap(tap: Tap, part: PyTree, arrays: PyTree) -> jax.Array:
+            live, per_window = arrays
+            if live is not None:
+                part = jax.tree.map(partial(select, live), part, self.empty_like(part))
+            return term(part, per_window)
+
+        absent, arrays = np.array(identity, self.dtype), (self.live, per_window)
+        folds = (v.kernel.fold(of_tap, monoid, absent, read(x), arrays) for v, x in self.sources)
+        return functools.reduce(monoid, folds)
+
+
+@dataclass(frozen=True)
+class _Merge:
+    """One statistic of one problem."""
+
+    statistic: Mergeable[PyTree]
+    target: Target
+    problem: Problem
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        return self.problem.plan(self.target)
+
+    def result(self, live: Mapping[int, jax.Array] | None = None) -> PyTree:
+        statistic, whole = self.statistic, self._summaries(live)[-1]
+        y = statistic.finish(whole, self.problem.parameters)
+        defined = statistic.is_defined(whole) if statistic.may_be_undefined else None
+        shape = self.plan.passes[-1].shape
+        y = self.target.fence_at("result", self.plan, jnp.broadcast_to(y, shape))
+        return y, None if defined is None else jnp.broadcast_to(defined, shape)
+
+    def slope(self, live: jax.Array | None) -> jax.Array:
+        """Each window's derivative in the parameter."""
+        parameter = self.problem.parameters
+        _, slope, defined = jax.jvp(
+            lambda p: self._with(parameters=p).result(),
+            (parameter,),
+            (jnp.ones_like(parameter),),
+            has_aux=True,
+        )
+        for flags in (live, defined):
+            slope = slope if flags is None else select(flags, slope, 0)
+        return slope
+
+    def gradients(
+        self, names: tuple[str, ...], live: jax.Array | None, cotangent: jax.Array
+    ) -> Cotangents:
+        """The gradients of the named arrays of cells."""
+        statistic, cells, summaries = self.statistic, self.problem.cells, self._summaries()
+        if statistic.may_be_undefined:
+            defined = statistic.is_defined(summaries[-1])
+            live = defined if live is None else live & defined
+        reached = None
+        if live is not None:
+            live = stretched(live, self._counts(self.plan.passes[-1]))
+            reached = reached_from(live, self.plan, self.target)
+
+        def moved(arrays: Cotangents) -> _Merge:
+            return self._with(cells=cells._replace(**arrays))
+
+        def summarized(arrays: Cotangents) -> Cotangents:
+            summary = moved(arrays)._of_cells()._asdict()
+            shaped = partial(jax.tree.map, lambda x, like: jnp.broadcast_to(x, like.shape))
+            return {name: shaped(summary[name], like) for name, like in of_cells.items()}
+
+        arrays = {name: getattr(cells, name) for name in names}
+        if self.target.autodiff_merges or type(statistic).combine_vjp is Mergeable.combine_vjp:
+            return jax.vjp(lambda arrays: moved(arrays).result(reached)[0], arrays)[1](cotangent)[0]
+        of_cells = self._backward(summaries, reached, cotangent)
+        return jax.vjp(summarized, arrays)[1](of_cells)[0]
+
+    def _backward(
+        self, summaries: list[PyTree], live: Mapping[int, jax.Array] | None, cotangent: jax.Array
+    ) -> Cotangents:
+        """The cotangents of the cells' summaries, by the statistic's own `combine_vjp`."""
+        statistic, target, plan = self.statistic, self.target, self.plan
+        parameter = self.problem.parameters
+
+        def of_tap(tap: Tap, part: PyTree, per_window: PyTree) -> Cotangents:
+            *arguments, is_live = per_window
+            found = statistic.combine_vjp(part, *arguments)
+            return (
+                found if is_live is None else jax.tree.map(lambda x: select(is_live, x, 0), found)
+            )
+
+        def spread(visit: Visit, cotangents: Cotangents) -> Cotangents:
+            step, whole = plan.passes[visit.result - 1], summaries[visit.result]
+            if step.copies:
+                return visit.kernel.spread(lambda tap, _, same: same, cotangents)
+            if target.one_device:  # or XLA:CPU pads all summaries at the start, and holds them
+                whole, _ = target.fence_together((whole, cotangents))
+            is_live = None if live is None else live[visit.result]
+            per_window = stretched((whole, cotangents, parameter, is_live), self._counts(step))
+            if not self._reads_cells(visit) and (readers := target.transposed_kernel(plan, visit)):
+                source, least = visit.sources[0], partial(self._least, readers)
+                summaries[source] = statistic.part_from_wholes(whole, least) or summaries[source]
+            parts = walk.source_of(visit, summaries)
+            return visit.kernel.spread(of_tap, per_window, parts, self._empty_like(parts))
+
+        last = target.fence(summaries[-1])
+        summaries[-1] = jax.tree.map(lambda x: jnp.broadcast_to(x, cotangent.shape), last)
+        _, finish = jax.vjp(lambda whole: statistic.finish(whole, parameter), summaries[-1])
+        first = target.fence(finish(cotangent)[0]._asdict())
+        return walk.backward(plan, target, first, spread, cotangent.dtype)[INPUT]
+
+    def _summaries(self, live: Mapping[int, jax.Array] | None = None) -> list[PyTree]:
+        """Every array of summaries that the plan makes, from the cells' to the windows'."""
+
+        def run(number: int, step: Pass, sources: list[tuple[Visit, PyTree]]) -> PyTree:
+            if step.copies:
+                kernel, summary = sources[0][0].kernel, sources[0][1]
+                empty = self._empty_like(summary)
+                return jax.tree.map(lambda x, fill: kernel.reduce(x, lax.add, fill), summary, empty)
+            of_cells = all(self._reads_cells(visit) for visit, _ in sources)
+            is_live, dtype = None if live is None else live[number], self.problem.input.dtype
+            parts = _PartsOfPass(
+                sources, of_cells, self._counts(step), self._empty_like, is_live, dtype
+            )
+            return self.statistic.combine(parts, self.problem.parameters)
+
+        return walk.forward(self.plan, self.target, self._of_cells(), run)
+
+    def _of_cells(self) -> PyTree:
+        cells, mask = self.problem.cells, self.problem.mask
+        if cells.weights is None:
+            shape = self.problem.windows.input_shape((1,) * cells.x.ndim)
+            cells = cells._replace(weights=jnp.ones_like(cells.x, shape=shape))
+        summary = self.statistic.summarize(cells)
+        if mask is None:
+            return summary
+        return jax.tree.map(partial(select, mask), summary, self._empty_like(summary))
+
+    def _empty_like(self, summary: PyTree) -> PyTree:
+        """The summary of no cell, with the arrays that this one has."""
+        dtype = self.problem.input.dtype
+        pairs = zip(self.statistic.empty_summary(dtype), summary, strict=True)
+        return type(summary)(*(jax.tree.broadcast(np.array(n, dtype), like) for n, like in pairs))
+
+    def _reads_cells(self, visit: Visit) -> bool:
+        return visit.sources[0] == INPUT or self.plan.passes[visit.sources[0] - 1].copies
+
+    def _counts(self, step: Pass) -> dict[int, int]:
+        return {axis: step.shape[axis] for axis in self.problem.windows.axes}
+
+    def _with(self, **changes: PyTree) -> "_Merge":
+        return dataclasses.replace(self, problem=dataclasses.replace(self.problem, **changes))
+
+    def _least(self, readers: Kernel, x: jax.Array) -> jax.Array:
+        greatest = np.array(jnp.finfo(x.dtype).max, x.dtype)
+
+        def finite(tap: Tap, x: jax.Array, _: None) -> jax.Array:
+            return select(x < greatest, x, greatest)  # one window's NaN must not reach the others
+
+        return self.target.fence(readers.fold(finite, lax.min, greatest, lax.stop_gradient(x)))

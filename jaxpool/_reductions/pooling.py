@@ -1,0 +1,94 @@
+"""All that a statistic may ask of its windows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpool._planning.target import Target
+from jaxpool._reductions import merges, weights
+from jaxpool._reductions.first_max import first_max
+from jaxpool._reductions.mergeable import Cells, Mergeable
+from jaxpool._reductions.ranks import ranked
+from jaxpool._reductions.selection import Picked
+from jaxpool._reductions.sums import window_sum
+from jaxpool._types import Count, Number, PyTree
+from jaxpool._windows.base import Windows
+
+_INT = np.dtype(np.int32)
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """The windows of one call, of any kind.
+
+    Attributes:
+        windows: The windows.
+        target: What the program is planned for.
+        rank: The input's number of axes.
+        mask: Which cells are present, unless all are.
+        enough: Which windows have `min_count` cells, if that is more than 1. Only those pass a
+            gradient.
+    """
+
+    windows: Windows
+    target: Target
+    rank: int
+    mask: jax.Array | None
+    enough: jax.Array | None = None
+
+    def sum(self, x: jax.Array, dtype: np.dtype, divisor: Count = 1) -> jax.Array:
+        """Each window's sum over a constant divisor, rounded once. Absent cells must hold 0."""
+        x = jnp.broadcast_to(x, self.windows.cell_shape(x.shape))
+        return window_sum(x, self.windows, self.target, dtype, divisor)
+
+    def weighted_sum(
+        self, x: jax.Array, factors: jax.Array, live: jax.Array | None = None
+    ) -> jax.Array:
+        """The sum of `factors * x`. Only the `live` windows, by default all, pass a gradient."""
+        products = weights.weighted(self.target, self.windows, self._live(live), x, factors)
+        return self.sum(products, products.dtype)
+
+    def over_total(self, sums: jax.Array, total: jax.Array) -> jax.Array:
+        """Weighted sums over their weights' total, wherever that is not 0."""
+        return weights.over_total(self.target, self._live(total != 0), sums, total)
+
+    def count(self, dtype: np.dtype, *, with_padding: bool = False) -> Count:
+        """How many cells each window holds. It is an int if they all hold as many."""
+        present = None if self.mask is None else self.sum(self.mask, _INT).astype(dtype)
+        if with_padding:
+            where = (self.rank, dtype, self.target)
+            return self.windows.count_with_padding(*where, present, self._count_real)
+        return self._count_real(self.windows, dtype) if present is None else present
+
+    def extreme(self, x: jax.Array, *, greatest: bool, with_indices: bool = False) -> Picked:
+        """The first greatest or least value, and its index if asked for."""
+        where = (self.mask, self.windows, self.target)
+        return first_max(x, *where, greatest=greatest, with_indices=with_indices)
+
+    def ranked(self, x: jax.Array, ranks: Sequence[Number]) -> list[jax.Array]:
+        """The values at one rank or two neighbouring ones, counted from the least."""
+        return ranked(x, self.mask, ranks, self.windows, self.target)
+
+    def merge(self, statistic: Mergeable[PyTree], cells: Cells, parameter: PyTree) -> merges.Merged:
+        """Summarizes each cell, combines the summaries, and finishes each window."""
+        operands = merges.Operands(self.windows, self.mask, self.enough, parameter, cells)
+        return merges.merge(statistic, self.target, operands)
+
+    def presence(self, dtype: np.dtype) -> jax.Array:
+        """1 for each present cell, and 0 for the others."""
+        if self.mask is None:
+            return jnp.ones(self.windows.input_shape((1,) * self.rank), dtype)
+        return self.mask.astype(dtype)
+
+    def _live(self, live: jax.Array | None) -> jax.Array:
+        flags = [flag for flag in (live, self.enough) if flag is not None]
+        return flags[0] & flags[-1] if flags else jnp.ones((1,) * self.rank, bool)
+
+    def _count_real(self, windows: Windows, dtype: np.dtype) -> Count:
+        if (known := windows.count(self.rank, dtype, self.target)) is not None:
+            return known
+        ones = jnp.ones(windows.cell_shape((1,) * self.rank), bool)
+        return window_sum(ones, windows, self.target, _INT).astype(dtype)

@@ -1,0 +1,112 @@
+"""The derivatives of every pool that picks cells: maxima, minima, ranks and maxima over boxes.
+
+A `custom_vjp` records which cell each window picked, and sends the window's cotangent to it.
+"""
+
+import abc
+from functools import partial
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxpool._planning.target import Target
+from jaxpool._staging.forward_mode import in_both_modes
+from jaxpool._staging.staged import Linear, PerItem, staged, staged_linear
+from jaxpool._types import PyTree
+
+
+class Picked(NamedTuple):
+    """The values of the picked cells, and their flat indices if those were asked for."""
+
+    values: PyTree
+    indices: PyTree = None
+
+
+class Selection(abc.ABC):
+    """A way to pick cells: a frozen pytree, whose leaves the backward pass keeps.
+
+    `operands` are the other arrays that decide the pick, such as a mask. They are not kept.
+    """
+
+    # For boxes, whose operands, results and records all list them along axis 0. The backward
+    # pass's transpose can't be derived then, since it must take any number of them.
+    take_again: ClassVar[Linear | None] = None
+
+    @abc.abstractmethod
+    def result_type(self, x: jax.Array, operands: PyTree) -> Picked:
+        """The shapes and dtypes of the results."""
+
+    @abc.abstractmethod
+    def record_types(self, target: Target, operands: PyTree) -> dict[str, jax.ShapeDtypeStruct]:
+        """Those of the arrays that `find` may record, on any of the target's candidates."""
+
+    @abc.abstractmethod
+    def find(self, target: Target, operands: PyTree, x: jax.Array) -> tuple[Picked, PyTree]:
+        """The results, and a record of where they came from."""
+
+    @abc.abstractmethod
+    def pick(self, target: Target, operands: PyTree, x: jax.Array) -> Picked:
+        """The results alone."""
+
+    @abc.abstractmethod
+    def route(self, target: Target, record: PyTree, cotangent: PyTree) -> jax.Array:
+        """x's gradient, from the cotangent of the values."""
+
+
+class _Static(NamedTuple):
+    target: Target
+    x: jax.ShapeDtypeStruct
+
+
+def pick_cells(selection: Selection, target: Target, x: jax.Array, operands: PyTree) -> Picked:
+    """Runs a selection, with derivatives of every mode and order in x."""
+    static = _Static(target, jax.ShapeDtypeStruct(x.shape, x.dtype))
+    return in_both_modes(_pick, static, x, selection, operands)
+
+
+def _per_item(selection: Selection) -> PerItem | None:
+    return None if selection.take_again is None else PerItem((False, True, False), True, loops=True)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _pick(static: _Static, x: jax.Array, selection: Selection, operands: PyTree) -> Picked:
+    def pick(target: Target, selection: Selection, operands: PyTree, x: jax.Array) -> Picked:
+        return selection.pick(target, operands, x)
+
+    types, arrays = selection.result_type(x, operands), (selection, operands, x)
+    return staged(
+        repr(selection), pick, static.target, types, *arrays, per_item=_per_item(selection)
+    )
+
+
+def _forward(static: _Static, x: jax.Array, selection: Selection, operands: PyTree) -> PyTree:
+    types = selection.result_type(x, operands), selection.record_types(static.target, operands)
+
+    def find(target: Target, selection: Selection, operands: PyTree, x: jax.Array) -> PyTree:
+        picked, record = selection.find(target, operands, x)
+        unused = {
+            k: jnp.zeros_like(x, y.dtype, y.shape) for k, y in types[1].items() if k not in record
+        }
+        return picked, record | unused
+
+    name, arrays = f"find {selection}", (selection, operands, x)
+    picked, record = staged(
+        name, find, static.target, types, *arrays, per_item=_per_item(selection)
+    )
+    return picked, (selection, record)
+
+
+def _backward(static: _Static, saved: PyTree, cotangent: Picked) -> tuple[jax.Array, None, None]:
+    def route(target: Target, saved: PyTree, cotangent: PyTree) -> jax.Array:
+        return saved[0].route(target, saved[1], cotangent)
+
+    take_again = type(saved[0]).take_again
+    boxes = None if take_again is None else PerItem(((False, True), True), False, loops=False)
+    gradient = staged_linear(
+        "route", route, take_again, *static, saved, cotangent.values, per_item=boxes
+    )
+    return gradient, None, None
+
+
+_pick.defvjp(_forward, _backward)

@@ -1,0 +1,1 @@
+"""Runs one statistic over one kind of window, as one compiled program."""

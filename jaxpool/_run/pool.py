@@ -1,0 +1,140 @@
+"""Runs a statistic over windows: the mask, the weights, the borders and empty windows."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpool._arrays.slicing import select, stretched
+from jaxpool._dtypes import is_float, widened
+from jaxpool._geometry import Shape
+from jaxpool._planning.plan import SUM
+from jaxpool._planning.target import Target
+from jaxpool._reductions.mergeable import Cells
+from jaxpool._reductions.pooling import Pooling
+from jaxpool._run.boundary import Layout, launch
+from jaxpool._staging.manual_axes import varying_together
+from jaxpool._staging.staged import checked_for_nan, staged_linear, transposed
+from jaxpool._statistics.base import Statistic
+from jaxpool._types import Array, Pooled, PyTree
+from jaxpool._windows.base import Windows
+from jaxpool._windows.problem import Problem
+
+
+class Operands(NamedTuple):
+    """A pool's traced arguments, beside its cells. `min_count` is None for 1."""
+
+    mask: jax.Array | None = None
+    empty: Array | None = None
+    min_count: Array | None = None
+    parameter: PyTree = None
+
+
+def pool(
+    name: str,
+    statistic: Statistic,
+    cells: Cells,
+    windows: Windows,
+    operands: Operands,
+    dropped: Shape = (),
+) -> Pooled:
+    """The values, with their indices if the statistic gives those.
+
+    `dropped` names pooled axes that have one window, and leave the result.
+    """
+    dropped = (*dropped, *windows.dropped_axes)
+    kept = [axis for axis in range(cells.x.ndim) if axis not in dropped]
+    sources = (*(None for _ in statistic.leading_shape), *kept)
+    layout = Layout(sources, windows.exchanges_halos)
+    return launch(name, run, (statistic, dropped), layout, cells, windows, operands)
+
+
+def run(
+    statistic: Statistic,
+    dropped: Shape,
+    target: Target,
+    cells: Cells,
+    windows: Windows,
+    operands: Operands,
+) -> Pooled:
+    """`pool`, inside the jit boundary."""
+    cells = jax.tree.map(lambda x: lax.convert_element_type(x, x.dtype), cells)  # drops weak types
+    alone = len(jax.tree.leaves((cells, operands))) == 1
+    if statistic.linear and alone and windows.fills_every_tap and cells.x.size != 0:
+        results = _run_as_one_operation(statistic, target, cells.x, windows)
+    else:
+        results = _run(statistic, target, cells, windows, operands)
+    axes = [axis + len(statistic.leading_shape) for axis in dropped]
+    return jax.tree.map(lambda y: lax.squeeze(y, axes), results)
+
+
+def prepare(
+    target: Target, windows: Windows, cells: Cells, mask: jax.Array | None
+) -> tuple[PyTree, Cells, jax.Array | None]:
+    """Gives every array x's pooled lengths, and lets the windows fill their borders."""
+    windows, cells, mask = varying_together((windows, cells, mask))
+    cells, mask = stretched((cells, mask), {axis: cells.x.shape[axis] for axis in windows.axes})
+    if cells.y is not None:
+        cells = cells._replace(x=jnp.broadcast_arrays(cells.x, cells.y)[0])
+    windows, (x, y), (weights, mask) = windows.prepare(target, cells[:2], (cells.weights, mask))
+    return windows, Cells(x, y, weights), mask
+
+
+def _run_as_one_operation(
+    statistic: Statistic, target: Target, x: jax.Array, windows: Windows
+) -> jax.Array:
+    """Stages the filling of the borders together with the pool, so that a rewrite can take both."""
+
+    def whole(target: Target, windows: Windows, x: jax.Array) -> PyTree:
+        return _run(statistic, target, Cells(x), windows, Operands())
+
+    def forward(target: Target, windows: Windows, x: jax.Array) -> PyTree:
+        problem = Problem(windows, SUM.on(x.dtype), x, neutral=0)
+        return target.rewrite(problem, lambda part: whole(target, part.windows, part.cells))
+
+    y = jax.ShapeDtypeStruct(windows.output_shape(x.shape), statistic.result_dtype(Cells(x)))
+    name = f"{type(statistic).__name__}({windows})"
+    return checked_for_nan(
+        staged_linear(name, forward, transposed(whole, x), target, y, windows, x), target
+    )
+
+
+def _run(
+    statistic: Statistic, target: Target, cells: Cells, given: Windows, operands: Operands
+) -> Pooled:
+    mask, empty, min_count, parameter = operands
+    dtype, rank = statistic.result_dtype(cells), cells.x.ndim
+    default = statistic.default_empty(dtype)
+    windows, cells, mask = prepare(target, given, cells, mask)
+    shape = (*statistic.leading_shape, *windows.output_shape(cells.x.shape))
+    if cells.x.size == 0 or math.prod(shape) == 0:
+        y = jnp.full(shape, default if empty is None else empty, dtype)
+        return (y, jnp.full(shape, -1, np.int32)) if statistic.gives_indices else y
+
+    real = jnp.finfo(widened(dtype)).dtype if is_float(dtype) else dtype
+    cells = cells._replace(weights=jax.tree.map(lambda w: w.astype(real), cells.weights))
+    parameter = jax.tree.map(lambda p: p.astype(real).reshape(p.shape or (1,) * rank), parameter)
+    if mask is not None and not statistic.selects:
+        cells = jax.tree.map(lambda x: select(mask, x, 0), cells)
+    pooling = Pooling(windows, target, rank, mask)
+    if min_count is not None:
+        enough = jnp.asarray(pooling.count(np.dtype(np.int32)) >= min_count)
+        pooling = dataclasses.replace(pooling, enough=enough.reshape(enough.shape or (1,) * rank))
+    y, defined, indices = statistic.reduce(pooling, cells, parameter, dtype)
+
+    filled = pooling.enough
+    # A statistic's own default may be an infinity, which the smallest floats lack.
+    other_default = empty is not None or (is_float(dtype) and 0 < abs(default) < np.inf)
+    if filled is None and other_default and (mask is not None or windows.may_be_empty):
+        filled = pooling.count(np.dtype(np.float32)) > 0
+    y = y.astype(dtype)
+    for flags in (defined, filled):
+        if flags is not None and flags is not True:
+            flags = lax.broadcast_to_rank(flags, len(shape))
+            y = select(flags, y, default if empty is None else empty)
+            indices = None if indices is None else select(flags, indices, -1)
+    return y if indices is None else (y, given.input_indices(indices))

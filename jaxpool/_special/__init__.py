@@ -1,0 +1,1 @@
+"""The pools that are not a statistic over a kind of window."""

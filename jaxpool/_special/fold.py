@@ -1,0 +1,196 @@
+"""Folds the user's own function over each window's cells, in scan order."""
+
+import math
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.export import is_symbolic_dim
+
+from jaxpool._arrays.slicing import read_tap
+from jaxpool._dtypes import limits, widen
+from jaxpool._errors import BadValueError
+from jaxpool._geometry import Sweep, ceil_div
+from jaxpool._kernels.loop import Loop
+from jaxpool._kernels.slices import Slices
+from jaxpool._planning.choices import unrolls_fold
+from jaxpool._planning.footprints import runs
+from jaxpool._planning.target import Target
+from jaxpool._reductions.mergeable import Cells
+from jaxpool._run.boundary import compile_as
+from jaxpool._run.pool import prepare
+from jaxpool._staging.manual_axes import varying_together
+from jaxpool._staging.staged import staged_linear
+from jaxpool._types import PyTree
+from jaxpool._windows.sliding import SlidingWindows
+
+Apply: TypeAlias = Callable[[PyTree, jax.Array], PyTree]
+Aggregate: TypeAlias = Callable[[PyTree], PyTree]
+Step: TypeAlias = Callable[[PyTree, jax.Array, jax.Array | None], PyTree]  # (state, value, present)
+
+F = TypeVar("F", bound=Callable[..., PyTree])
+
+TAPS_PER_PASS = 5
+
+_programs: weakref.WeakKeyDictionary[PyTree, PyTree] = weakref.WeakKeyDictionary()
+
+
+def last_state(state: PyTree) -> PyTree:
+    return state
+
+
+def program_for(apply: Apply, aggregate: Aggregate) -> Callable[..., PyTree]:
+    """The jitted fold. As with `lax.scan`, it is kept for as long as the functions live."""
+    try:
+        by_aggregate = _programs.setdefault(apply, weakref.WeakKeyDictionary())
+        if aggregate not in by_aggregate:
+            body = partial(_fold, weakref.proxy(apply), weakref.proxy(aggregate))
+            by_aggregate[aggregate] = compile_as("fold_pool", body)
+        return by_aggregate[aggregate]
+    except TypeError:  # one can't be hashed, or weakly referred to
+        return compile_as("fold_pool", partial(_fold, apply, aggregate))
+
+
+def _fold(
+    apply: Apply,
+    aggregate: Aggregate,
+    target: Target,
+    x: jax.Array,
+    windows: SlidingWindows,
+    mask: jax.Array | None,
+    init: PyTree,
+) -> PyTree:
+    dtype = x.dtype
+    # Widened, so that a cell's gradients add up in float32.
+    windows, (x, *_), mask = prepare(target, windows, Cells(widen(x)), mask)
+    start = _first_state(apply, init, jnp.zeros_like(x, dtype, windows.output_shape(x.shape)))
+    if x.size == 0:
+        return aggregate(start)
+    may_be_empty = mask is not None or windows.may_be_empty
+    windows = windows.trimmed()
+    if mask is None and not windows.inside:
+        mask = jnp.ones(windows.input_shape((1,) * x.ndim), bool)
+    x, mask = jax.tree.map(partial(windows.pad, fill=0), (x, mask))
+    visit = partial(_visit, windows.padded(), target)
+
+    # Every window takes every step, and drops those without a cell. A dropped step repeats the
+    # window's first real one: at made-up operands a derivative might be infinite, and 0 times that
+    # would reach whatever `apply` closes over.
+    spare = _first_cells(visit, windows, lax.stop_gradient(x), mask, may_be_empty)
+
+    def step(state: PyTree, value: jax.Array, present: jax.Array | None) -> PyTree:
+        def choose(new: PyTree, old: jax.Array) -> jax.Array:
+            new = jnp.broadcast_to(new, old.shape).astype(old.dtype)
+            return new if present is None else jnp.where(present, new, old)
+
+        before, value = jax.tree.map(choose, (state, value), lax.stop_gradient((start, spare)))
+        after = jax.tree.map(choose, apply(before, value.astype(dtype)), state)
+        return varying_together((after, state))[0]
+
+    return aggregate(visit(step, start, x, mask))
+
+
+def _first_state(apply: Apply, init: PyTree, value: jax.Array) -> PyTree:
+    """`init` for every window, in the dtypes that `apply` settles on."""
+    state = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, value.shape), init)
+    for _ in range(len(jax.tree.leaves(init)) + 1):  # a dtype may pass from leaf to leaf
+        after = apply(state, value)  # only its type is used, so XLA drops it
+        shapes = {jnp.shape(leaf) for leaf in jax.tree.leaves(after)}
+        if jax.tree.structure(after) != jax.tree.structure(init) or shapes - {(), value.shape}:
+            raise BadValueError(
+                f"apply returned {jax.tree.map(jax.typeof, after)}, for an init of structure "
+                f"{jax.tree.structure(init)} and values of shape {value.shape}.\n"
+                "Return a state like init, computed elementwise."
+            )
+        state = jax.tree.map(
+            lambda leaf, like: jnp.broadcast_to(leaf, value.shape).astype(jnp.result_type(like)),
+            init,
+            after,
+        )
+        state, _, _ = varying_together((state, value, jax.tree.map(jnp.asarray, after)))
+    return state
+
+
+def _first_cells(
+    visit: Callable[..., PyTree],
+    windows: SlidingWindows,
+    x: jax.Array,
+    mask: jax.Array | None,
+    may_be_empty: bool,
+) -> jax.Array:
+    """Each window's first cell. One with none borrows another's from its plane, or else takes 1."""
+    first = read_tap(x, [sweep.cut(0, 1) for sweep in windows.padded().sweeps], 0)
+    if mask is None and windows.footprint is None:
+        return first
+
+    def step(state: PyTree, value: jax.Array, present: jax.Array | None) -> PyTree:
+        first, seen = state
+        return jnp.where(seen, first, value), seen | (True if present is None else present)
+
+    first, seen = visit(step, (first, jnp.zeros_like(first, bool)), x, mask)
+    if not may_be_empty:
+        return first
+    lowest = np.array(limits(first.real.dtype)[0], first.dtype)
+    other = lax.reduce(jnp.where(seen, first, lowest), lowest, lax.max, windows.axes)
+    other = lax.expand_dims(other, windows.axes)
+    other = jnp.where(seen.any(windows.axes, keepdims=True), other, jnp.ones_like(other))
+    return jnp.where(seen, first, other)
+
+
+def _visit(
+    windows: SlidingWindows,
+    target: Target,
+    step: Step,
+    state: PyTree,
+    x: jax.Array,
+    mask: jax.Array | None,
+) -> PyTree:
+    """Takes a step for each tap. The checkpoints keep reverse mode from saving a state for each."""
+    taps = windows.tap_count
+
+    def again(function: F) -> F:
+        if target.portable:  # a checkpoint may lower to a barrier
+            return function
+        return cast(F, jax.checkpoint(function, prevent_cse=False))
+
+    def take(group: list[tuple[Sweep, ...]], state: PyTree, cells: PyTree) -> PyTree:
+        for tap in group:
+            state = step(state, *jax.tree.map(partial(read_tap, sweeps=tap, fill=0), cells))
+        return state
+
+    if unrolls_fold(target, taps):
+        sweeps, footprint = windows.sweeps, windows.footprint
+        rows = [sweeps] if footprint is None else runs(sweeps, footprint)
+        every = [tap for row in rows for tap in Slices(row).each_tap()]
+        for first in range(0, taps, TAPS_PER_PASS):
+            if first:  # XLA:CPU would compute a long chain again for each tap's gradient
+                state, x = jax.tree.map(partial(_fenced, target), (state, x))
+            state = again(partial(take, every[first : first + TAPS_PER_PASS]))(state, (x, mask))
+        return state
+
+    # Two nested loops, so that reverse mode holds about `2 * sqrt(taps)` states at a time.
+    loop = Loop(windows.sweeps, windows.footprint)
+    cells = jax.tree.map(loop.blocked, (x, mask))
+    width = 32 if is_symbolic_dim(taps) else math.isqrt(taps)
+    numbers = lax.iota(np.int32, ceil_div(taps, width) * width).reshape(
+        ceil_div(taps, width), width
+    )
+
+    def one(state: PyTree, number: jax.Array) -> tuple[PyTree, None]:
+        value, present = jax.tree.map(lambda x: loop.read(x, loop.corners(number)), cells)
+        real = number < jnp.asarray(taps, np.int32)
+        return step(state, value, real if present is None else real & present), None
+
+    return lax.scan(again(lambda state, row: lax.scan(again(one), state, row)), state, numbers)[0]
+
+
+def _fenced(target: Target, x: jax.Array) -> jax.Array:
+    def same(target: Target, _: None, x: jax.Array) -> jax.Array:
+        return target.fence(x)
+
+    return staged_linear("fence", same, same, target, x, None, x)

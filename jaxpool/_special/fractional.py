@@ -1,0 +1,81 @@
+"""Fractional windows: pools every window at stride 1, and keeps the chosen ones."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpool._arrays.indexing import scatter_along, take_along
+from jaxpool._arrays.slicing import positions, replaced, select
+from jaxpool._dtypes import widen
+from jaxpool._geometry import Shape, Sweep
+from jaxpool._planning.target import Target
+from jaxpool._reductions.mergeable import Cells
+from jaxpool._run.pool import Operands, run
+from jaxpool._staging.manual_axes import varying_together
+from jaxpool._staging.staged import staged_linear
+from jaxpool._statistics.base import Statistic
+from jaxpool._types import Pooled
+from jaxpool._windows.sliding import SlidingWindows
+
+
+def from_key(
+    statistic: Statistic,
+    dense: SlidingWindows,
+    sizes: Shape,
+    target: Target,
+    x: jax.Array,
+    key: jax.Array,
+) -> Pooled:
+    planes = [length for axis, length in enumerate(x.shape) if axis not in dense.axes]
+    samples = jax.random.uniform(key, (*planes, len(sizes)), np.float32)
+    return from_samples(statistic, dense, sizes, target, x, samples)
+
+
+def from_samples(
+    statistic: Statistic,
+    dense: SlidingWindows,
+    sizes: Shape,
+    target: Target,
+    x: jax.Array,
+    samples: jax.Array,
+) -> Pooled:
+    """`samples` has the axes that aren't pooled, and then one `u` per pooled axis."""
+    samples = lax.stop_gradient(widen(samples))
+    starts = [
+        _starts(jnp.expand_dims(samples[..., number], dense.axes), sweep, size)
+        for number, (sweep, size) in enumerate(zip(dense.sweeps, sizes, strict=True))
+    ]
+
+    def keep(target: Target, starts: list[jax.Array], y: jax.Array) -> jax.Array:
+        for axis, at in zip(dense.axes, starts, strict=True):
+            y = take_along(y, at, axis)
+        return y
+
+    def put_back(target: Target, starts: list[jax.Array], y: jax.Array) -> jax.Array:
+        # No two windows start at one cell, so the backward pass is a gather too.
+        for sweep, at in zip(dense.sweeps, starts, strict=True):
+            axis = sweep.axis
+            numbers = jnp.broadcast_to(positions(y.ndim, axis, at.shape[axis]), at.shape)
+            none = jnp.full_like(at, -1, shape=replaced(at.shape, axis, sweep.count))
+            window = scatter_along(lax.scatter_max, none, at, numbers, axis)
+            y = select(window >= 0, take_along(y, window, axis), 0)
+        return y
+
+    def chosen(y: jax.Array) -> jax.Array:
+        shape = y.shape
+        for axis, size in zip(dense.axes, sizes, strict=True):
+            shape = replaced(shape, axis, size)
+        result = jax.ShapeDtypeStruct(shape, y.dtype)
+        return staged_linear("keep", keep, put_back, target, result, *varying_together((starts, y)))
+
+    return jax.tree.map(chosen, run(statistic, (), target, Cells(x), dense, Operands()))
+
+
+def _starts(u: jax.Array, sweep: Sweep, size: int) -> jax.Array:
+    last, i = sweep.count - 1, positions(u.ndim, sweep.axis, size)
+    step = np.array(last, u.dtype) / np.array(max(size - 1, 1), u.dtype)
+    starts = (jnp.floor((i.astype(u.dtype) + u) * step) - jnp.floor(u * step)).astype(np.int32)
+    starts = jnp.where(i == size - 1, last, starts)
+    # They rise strictly, unless rounding has made two meet.
+    return i + jnp.clip(lax.cummax(starts - i, sweep.axis), 0, last + 1 - size)

@@ -1,0 +1,342 @@
+"""RoIAlign: each bin is the mean of interpolated points. It is linear in x."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.core import max_dim
+from jax.custom_derivatives import SymbolicZero
+
+from jaxpool._arrays.division import divide, per_part
+from jaxpool._arrays.integers import in_range
+from jaxpool._arrays.slicing import select
+from jaxpool._dtypes import mean_dtype, widened
+from jaxpool._geometry import Shape, ceil_div
+from jaxpool._planning.choices import joins_pyramid_levels, steps_per_loop, unrolls_gathers
+from jaxpool._planning.target import Target
+from jaxpool._special.boxes import (
+    Frame,
+    coordinate_dtype,
+    digits,
+    images_of,
+    over_rest,
+    scaled,
+    scan_boxes,
+    take_rows,
+)
+from jaxpool._staging.manual_axes import varying_together
+from jaxpool._staging.staged import PerItem, staged_linear
+from jaxpool._types import Number, PyTree
+
+
+class _Boxes(NamedTuple):
+    corners: jax.Array  # in cells
+    valid: jax.Array
+    images: jax.Array
+    levels: jax.Array
+
+
+@dataclass(frozen=True)
+class _Sampling:
+    frame: Frame
+    samples: Shape | None
+    aligned: bool
+    lengths: tuple[Shape, ...]  # of each level's pooled axes
+    target: Target
+
+
+class _Line(NamedTuple):
+    """The points of each bin along one axis: point `k` is at `start + (k + 0.5) * step`."""
+
+    length: jax.Array
+    start: jax.Array
+    step: jax.Array
+    points: Number
+    first: Number  # no earlier point is near the array
+    needed: Number  # the most points, from there on, that any bin has near it
+    most: int  # a bound on `needed` that is not traced
+
+
+def roi_align(
+    frame: Frame,
+    samples: Shape | None,
+    aligned: bool,
+    target: Target,
+    xs: list[jax.Array],
+    boxes: jax.Array,
+    batch_indices: jax.Array | None,
+    levels: jax.Array | None,
+    scales: list[PyTree],
+) -> jax.Array:
+    count, dtype, real = boxes.shape[0], mean_dtype(xs[0].dtype), coordinate_dtype(boxes)
+    rows = [frame.rows(x) for x in xs]
+    if count == 0 or all(level.size == 0 for level in rows):
+        return frame.restored(jnp.zeros((count, *frame.sizes, *rows[0].shape[1:]), dtype))
+    # A level with no cell gets one row, which no box reads.
+    rows = [jnp.zeros_like(r, shape=(1, *r.shape[1:])) if r.size == 0 else r for r in rows]
+
+    levels = (
+        jnp.zeros(count, np.int32)
+        if levels is None
+        else in_range(levels, len(xs), np.dtype(np.int32))
+    )
+    table = jnp.stack([jnp.stack([jnp.asarray(s).astype(real) for s in scale]) for scale in scales])
+    corners, finite = scaled(boxes.astype(real), take_rows(table, levels))
+    images, found = images_of(batch_indices, xs[0], frame, count)
+    lengths = tuple(tuple(x.shape[axis] for axis in frame.axes) for x in xs)
+    usable = take_rows(jnp.array([0 not in level for level in lengths] + [False]), levels)
+    operands = varying_together((rows, _Boxes(corners, finite & found & usable, images, levels)))
+    return frame.restored(_align(_Sampling(frame, samples, aligned, lengths, target), *operands))
+
+
+def _linear(sampling: _Sampling, rows: list[jax.Array], boxes: _Boxes) -> jax.Array:
+    shape = (boxes.valid.shape[0], *sampling.frame.sizes, *rows[0].shape[1:])
+    y = jax.ShapeDtypeStruct(shape, mean_dtype(rows[0].dtype))
+    back = partial(_scatter, sampling, [level.shape for level in rows])
+
+    def forward(target: Target, boxes: _Boxes, rows: list[jax.Array]) -> jax.Array:
+        # Unfenced, a reduction that reads the result has XLA:CPU write out every gather.
+        return target.fence(_gather(sampling, target, boxes, rows))
+
+    per_box = PerItem((True, False), True, loops=sampling.samples is None)
+    return staged_linear(
+        "roi_align", forward, back, sampling.target, y, boxes, rows, smooth=True, per_item=per_box
+    )
+
+
+_align = jax.custom_jvp(_linear, nondiff_argnums=(0,))
+
+
+@partial(_align.defjvp, symbolic_zeros=True)
+def _align_jvp(
+    sampling: _Sampling, primals: tuple[list[jax.Array], _Boxes], tangents: PyTree
+) -> tuple[jax.Array, jax.Array]:
+    (rows, boxes), (moved_rows, moved_boxes) = primals, tangents
+    y, terms = _align(sampling, rows, boxes), []
+    if not all(isinstance(tangent, SymbolicZero) for tangent in moved_rows):
+        pairs = zip(rows, moved_rows, strict=True)
+        moved = [jnp.zeros_like(x) if isinstance(t, SymbolicZero) else t for x, t in pairs]
+        terms.append(_linear(sampling, moved, boxes))
+    if not isinstance(moved_boxes.corners, SymbolicZero):
+        push, pull = partial(_push_corners, sampling), partial(_pull_corners, sampling)
+        per_box = PerItem(((False, True), True), True, loops=sampling.samples is None)
+        operands = (sampling.target, y, (rows, boxes), moved_boxes.corners)
+        terms.append(
+            staged_linear("roi_align_jvp", push, pull, *operands, smooth=True, per_item=per_box)
+        )
+    return y, functools.reduce(lax.add, terms) if terms else jnp.zeros_like(y)
+
+
+def _push_corners(
+    sampling: _Sampling, target: Target, primals: tuple[list[jax.Array], _Boxes], tangent: jax.Array
+) -> jax.Array:
+    rows, boxes = primals
+
+    def value(corners: jax.Array) -> jax.Array:
+        return _gather(sampling, target, boxes._replace(corners=corners), rows)
+
+    return target.fence(jax.jvp(value, (boxes.corners,), (tangent,))[1])
+
+
+def _pull_corners(
+    sampling: _Sampling,
+    target: Target,
+    primals: tuple[list[jax.Array], _Boxes],
+    cotangent: jax.Array,
+) -> jax.Array:
+    """A bin depends on one box, so one forward pass gives every box's slope in one coordinate."""
+    corners, wide = primals[1].corners, widened(cotangent.dtype)
+
+    def slopes(unit: jax.Array) -> jax.Array:
+        moved = _push_corners(sampling, target, primals, jnp.zeros_like(corners) + unit[None])
+        products = (moved.astype(wide) * cotangent.astype(wide)).real.astype(corners.dtype)
+        return select(primals[1].valid, products.sum(tuple(range(1, moved.ndim))), 0)
+
+    return lax.map(slopes, jnp.eye(corners.shape[1], dtype=corners.dtype)).T
+
+
+def _lines(sampling: _Sampling, target: Target, boxes: _Boxes) -> list[_Line]:
+    rank, dtype, lines = len(sampling.frame.axes), boxes.corners.dtype, []
+    for number, size in enumerate(sampling.frame.sizes):
+        each = [level[number] for level in sampling.lengths]
+        lengths = jnp.stack([jnp.asarray(n, np.int32) for n in each])
+        length = take_rows(lengths, boxes.levels)[:, None]
+        start, end = (
+            boxes.corners[:, n, None] - 0.5 * sampling.aligned for n in (number, rank + number)
+        )
+        side = end - start if sampling.aligned else jnp.where(end - start < 1, 1, end - start)
+        width = divide(side, size)
+        start = start + lax.broadcasted_iota(dtype, (1, size), 1) * width
+        if sampling.samples is not None:
+            count = sampling.samples[number]
+            lines.append(_Line(length, start, divide(width, count), count, 0, count, count))
+            continue
+        count = jnp.ceil(lax.stop_gradient(width))
+        step = width / jnp.maximum(count, 1)
+        first, stop = (
+            jnp.clip(jnp.floor(lax.stop_gradient((edge - start) / step)), 0, jnp.maximum(count, 0))
+            for edge in (-2, length.astype(dtype) + 2)
+        )
+        # Points are at most 1 apart, and few if they are much closer. A loop of traced length has
+        # no transpose, so a portable one runs for as long as any could need.
+        needed = most = functools.reduce(max_dim, each) + 6
+        if not target.portable:
+            near = jnp.where(boxes.valid[:, None] & (stop > first), stop - first, 0)
+            needed = jnp.minimum(near.max(), jnp.asarray(most).astype(dtype)).astype(np.int32)
+        lines.append(_Line(length, start, step, count, first, needed, most))
+    return lines
+
+
+def _corners_around(
+    sampling: _Sampling, boxes: _Boxes, lines: list[_Line], point: Number
+) -> Iterator[tuple[jax.Array, jax.Array, jax.Array]]:
+    """The row, the weight and the presence of each corner around one point of each bin."""
+    frame, inside, sides = sampling.frame, sampling.frame.along(0, boxes.valid[:, None]), []
+    steps = digits(point, [line.needed for line in lines])
+    for number, (line, k) in enumerate(zip(lines, steps, strict=True)):
+        dtype, last = line.start.dtype, (line.length - 1).astype(line.start.dtype)
+        k = line.first + jnp.asarray(k).astype(dtype)
+        at = line.start + (k + 0.5) * line.step
+        inside &= frame.along(number, (at >= -1) & (at <= last + 1) & (k < line.points))
+        at = jnp.where(at > last, last, jnp.where(at >= 0, at, 0))
+        low, share = jnp.floor(at), 1 / jnp.maximum(line.points, jnp.ones((), dtype))
+        weights = (frame.along(number, w * share) for w in (1 - (at - low), at - low))
+        sides.append(list(zip((low, jnp.minimum(low + 1, last)), weights, strict=True)))
+    lengths = [line.length[:, 0].astype(boxes.images.dtype) for line in lines]
+    for corner in itertools.product(*sides):
+        cells, weights = zip(*corner, strict=True)
+        yield (
+            frame.flat(boxes.images, lengths, cells),
+            functools.reduce(jnp.multiply, weights),
+            inside,
+        )
+
+
+def _sum_over_points(
+    target: Target, lines: list[_Line], term: Callable[[Number], jax.Array], zero: jax.Array
+) -> jax.Array:
+    """The sum of each point's term. The loops nest, so that none is long enough to drift."""
+    points, most = math.prod(line.needed for line in lines), math.prod(line.most for line in lines)
+    if unrolls_gathers(target, points):
+        return functools.reduce(lax.add, map(term, range(points)))
+    run = steps_per_loop(target)
+    depth = max(math.ceil(math.log(most, run)), 1) if isinstance(most, int) else 3
+    traced = isinstance(points, jax.Array)
+    if isinstance(points, int):  # inner loops then always run to their ends
+        run = math.ceil(points ** (1 / depth))
+
+    def over(first: Number, level: int) -> jax.Array:
+        if level == 0:
+            return term(first) if traced else select(first < jnp.asarray(points), term(first), 0)
+        each = run ** (level - 1)
+        steps = (points + each - 1) // each if level == depth else run
+        if traced and level < depth:
+            steps = jnp.minimum(ceil_div(points - first, each), run)  # type: ignore
+        return _loop(steps, lambda n, total: total + over(first + n * each, level - 1), zero)
+
+    return over(0, depth)
+
+
+def _loop(count: Number, step: Callable[[PyTree, PyTree], PyTree], total: PyTree) -> PyTree:
+    if isinstance(count, jax.Array):
+        return lax.fori_loop(np.int32(0), count, step, total)
+    return lax.scan(lambda total, n: (step(n, total), None), total, lax.iota(np.int32, count))[0]
+
+
+def _reader(
+    frame: Frame, target: Target, rows: list[jax.Array]
+) -> Callable[[_Boxes, jax.Array], jax.Array]:
+    """A function that reads each bin's row from its box's level.
+
+    It reads every array and keeps one. So a CPU joins all levels but the first, which in a pyramid
+    are a small part of it.
+    """
+    arrays, offsets = rows, [0] * len(rows)
+    if joins_pyramid_levels(target, [level.shape[0] for level in rows]):
+        arrays = [rows[0], target.fence(jnp.concatenate(rows[1:]))]
+        offsets = [0, *itertools.accumulate((len(level) for level in rows[1:-1]), initial=0)]
+
+    def read(boxes: _Boxes, at: jax.Array) -> jax.Array:
+        if len(rows) == 1:
+            return take_rows(rows[0], at)
+        if any(offsets):
+            at += frame.along(0, take_rows(jnp.array(offsets, at.dtype), boxes.levels)[:, None])
+        source = frame.along(0, boxes.levels.clip(max=len(arrays) - 1)[:, None])
+        found = [take_rows(x, select(source == n, at, 0)) for n, x in enumerate(arrays)]
+        return functools.reduce(
+            lambda a, n: select(over_rest(source == n, rows[0]), found[n], a),
+            range(1, len(arrays)),
+            found[0],
+        )
+
+    return read
+
+
+def _gather(sampling: _Sampling, target: Target, boxes: _Boxes, rows: list[jax.Array]) -> jax.Array:
+    dtype = mean_dtype(rows[0].dtype)
+    wide, real = widened(dtype), jnp.finfo(widened(dtype)).dtype
+    if target.portable:  # widened first, so that JAX's own transpose adds up in float32
+        rows = [level.astype(wide) for level in rows]
+    rows = target.fence(rows)
+    read = _reader(sampling.frame, target, rows)
+
+    def some(_: None, boxes: _Boxes) -> tuple[None, jax.Array]:
+        lines = _lines(sampling, target, boxes)
+
+        def interpolated(point: Number) -> jax.Array:
+            terms = []
+            for at, weight, inside in _corners_around(sampling, boxes, lines, point):
+                # Together, or XLA writes out each gather to share it with the corners' derivative.
+                at, weight, inside = target.fence_together((at, weight.astype(real), inside))
+                values = select(over_rest(inside, rows[0]), read(boxes, at).astype(wide), 0)
+                weight = over_rest(select(inside, weight, 0), rows[0])
+                terms.append(per_part(partial(jnp.multiply, weight), values))
+            return functools.reduce(lax.add, terms)
+
+        shape = (boxes.valid.shape[0], *sampling.frame.sizes, *rows[0].shape[1:])
+        zero = jnp.zeros_like(rows[0], wide, shape)
+        return None, _sum_over_points(target, lines, interpolated, zero).astype(dtype)
+
+    unrolled = sampling.samples is not None and unrolls_gathers(target, math.prod(sampling.samples))
+    return (some(None, boxes) if unrolled else scan_boxes(target, some, None, boxes))[1]
+
+
+def _scatter(
+    sampling: _Sampling, shapes: list[Shape], target: Target, boxes: _Boxes, cotangent: jax.Array
+) -> list[jax.Array]:
+    wide = widened(cotangent.dtype)
+
+    def some(totals: list[jax.Array], group: tuple[_Boxes, jax.Array]) -> tuple[PyTree, None]:
+        boxes, cotangent = group
+        lines = _lines(sampling, target, boxes)
+
+        def add_point(point: Number, totals: list[jax.Array]) -> list[jax.Array]:
+            for at, weight, inside in _corners_around(sampling, boxes, lines, point):
+                weight = over_rest(weight.astype(jnp.finfo(wide).dtype), totals[0])
+                shares = per_part(partial(jnp.multiply, weight), cotangent.astype(wide))
+                own = (
+                    sampling.frame.along(0, boxes.levels[:, None] == n) for n in range(len(totals))
+                )
+                totals = [
+                    total.at[select(inside & here, at, -1)].add(
+                        shares, mode="drop", wrap_negative_indices=False
+                    )
+                    for total, here in zip(totals, own, strict=True)
+                ]
+            return totals
+
+        return _loop(math.prod(line.needed for line in lines), add_point, totals), None
+
+    zeros = [jnp.zeros_like(cotangent, wide, shape) for shape in shapes]
+    return [
+        total.astype(cotangent.dtype)
+        for total in scan_boxes(target, some, zeros, (boxes, cotangent))[0]
+    ]

@@ -1,0 +1,48 @@
+"""Hands over each window's cells, stacked along a new last axis."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpool._arrays.slicing import read_tap, section, select
+from jaxpool._dtypes import widen
+from jaxpool._planning.choices import unrolls_slices
+from jaxpool._planning.target import Target
+from jaxpool._reductions.mergeable import Cells
+from jaxpool._run.pool import prepare
+from jaxpool._windows.sliding import SlidingWindows
+
+
+def stack_windows(
+    target: Target, x: jax.Array, windows: SlidingWindows, mask: jax.Array | None
+) -> tuple[jax.Array, jax.Array]:
+    """The cells of each window, and which of them are present."""
+    windows, (wide, *_), mask = prepare(target, windows, Cells(widen(x)), mask)
+    if mask is None:
+        mask = jnp.ones(windows.input_shape((1,) * x.ndim), bool)
+    else:
+        wide = select(mask, wide, 0)
+    cells, present = (_stacked(array, windows, target) for array in (wide, mask))
+    return cells.astype(x.dtype), jnp.broadcast_to(present, cells.shape)
+
+
+def _stacked(x: jax.Array, windows: SlidingWindows, target: Target) -> jax.Array:
+    """Axis by axis, so that the program grows with the sum of the window's sides at most."""
+    rank = x.ndim
+    for s in windows.sweeps:
+        if s.whole:
+            x = jnp.expand_dims(jnp.moveaxis(x, s.axis, -1), s.axis)
+        elif unrolls_slices(target, s.window):
+            x = jnp.stack([read_tap(x, [s.cut(j, 1)], 0) for j in range(s.window)], -1)
+        else:
+            at = (
+                lax.iota(np.int32, s.count)[:, None] * s.stride
+                + lax.iota(np.int32, s.window)[None] * s.dilation
+            )
+            x = jnp.take(section(x, s.axis, s.start, s.span, 0), at, s.axis, mode="clip")
+            x = jnp.moveaxis(x, s.axis + 1, -1)
+    x = x.reshape(*x.shape[:rank], math.prod(x.shape[rank:]))
+    return x if windows.footprint is None else x[..., np.flatnonzero(windows.footprint.array)]

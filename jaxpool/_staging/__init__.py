@@ -1,0 +1,1 @@
+"""Ties our operations into JAX's tracing, transformations and lowering."""

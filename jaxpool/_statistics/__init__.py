@@ -1,0 +1,1 @@
+"""One statistic to a file. None knows of passes, borders or the kinds of window."""

@@ -1,0 +1,62 @@
+"""The log-sum-exp, whose parameter is the temperature."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpool._dtypes import limits
+from jaxpool._reductions.mergeable import Cells, Cotangents, Parts
+from jaxpool._statistics.base import MergedStatistic
+from jaxpool._types import PyTree
+
+
+class Exponentials(NamedTuple):
+    """The value `shift + temperature * log(total)`."""
+
+    shift: Any
+    total: PyTree
+
+
+@dataclass(frozen=True)
+class LogSumExp(MergedStatistic[Exponentials]):
+    def default_empty(self, dtype: np.dtype) -> float:
+        return limits(dtype)[0]
+
+    def empty_summary(self, dtype: np.dtype) -> Exponentials:
+        return Exponentials(-np.inf, 0)
+
+    def summarize(self, cells: Cells) -> Exponentials:
+        return Exponentials(cells.x, cells.weights)
+
+    def combine(self, parts: Parts[Exponentials], parameter: PyTree) -> Exponentials:
+        shift = parts.greatest(lambda part: part.shift)
+        return Exponentials(
+            shift, parts.total(lambda p, w: relative_total(p, *w), (shift, parameter))
+        )
+
+    def finish(self, whole: Exponentials, parameter: PyTree) -> jax.Array:
+        return whole.shift + parameter * jnp.log(jnp.where(whole.total == 0, 1, whole.total))
+
+    def combine_vjp(
+        self,
+        part: Exponentials,
+        whole: Exponentials,
+        cotangents: Cotangents,
+        parameter: PyTree,
+    ) -> Cotangents:
+        # With the totals held fixed, the shifts carry the whole derivative.
+        slope = relative_total(part, whole.shift, parameter) / jnp.where(
+            whole.total == 0, 1, whole.total
+        )
+        return {"shift": slope * cotangents["shift"]}
+
+
+def relative_total(part: PyTree, shift: jax.Array, temperature: jax.Array) -> jax.Array:
+    """A part's total, relative to a greater shift."""
+    counts = (part.shift != -np.inf) & ((shift != np.inf) | ~(part.shift < np.inf))
+    # Halved, so that the difference can't overflow.
+    gap = jnp.where(counts & (part.shift != np.inf), part.shift / 2 - shift / 2, 0)
+    return jnp.where(counts, part.total * jnp.exp(gap / temperature * 2), 0)

@@ -1,0 +1,198 @@
+"""Variance, standard deviation, covariance and correlation, from moments about the mean."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpool._dtypes import common_dtype, mean_dtype
+from jaxpool._reductions.mergeable import Cells, Cotangents, Parts
+from jaxpool._statistics.base import MergedStatistic
+from jaxpool._types import PyTree
+
+_MAGNIFIER = 2.0**20
+
+
+class Moments(NamedTuple):
+    """The moments of one or two variables, about a point near the mean of each.
+
+    They are averages and not sums, so that they fit wherever the squares do. A single cell has None
+    for its moments, which are 0.
+
+    Attributes:
+        weight: The total weight.
+        centres: For each variable, the point.
+        firsts: For each variable, the average of `x - centre`.
+        seconds: For each pair of variables, the average product of those differences.
+    """
+
+    weight: PyTree
+    centres: PyTree
+    firsts: PyTree
+    seconds: PyTree
+
+
+@dataclass(frozen=True)
+class _OfMoments(MergedStatistic[Moments]):
+    weighted: bool
+
+    pairs: ClassVar[tuple[tuple[int, int], ...]]  # whose second moments it needs
+
+    def result_dtype(self, cells: Cells) -> np.dtype:
+        return mean_dtype(common_dtype(*(x.dtype for x in jax.tree.leaves((cells.x, cells.y)))))
+
+    def empty_summary(self, dtype: np.dtype) -> Moments:
+        return Moments(0, jnp.finfo(dtype).min, 0, 0)
+
+    def summarize(self, cells: Cells) -> Moments:
+        return Moments(cells.weights, tuple(jax.tree.leaves((cells.x, cells.y))), None, None)
+
+    def combine(self, parts: Parts[Moments], parameter: PyTree) -> Moments:
+        weight = parts.total(lambda part, _: part.weight)
+        variables = range(1 + max(map(max, self.pairs)))
+        centres, firsts, scales = zip(
+            *(self._centre(parts, i, weight) for i in variables), strict=True
+        )
+        seconds = []
+        for number, (i, j) in enumerate(self.pairs):
+            per_window = (1 / _divisor(weight), scales[i] * scales[j], centres[i], centres[j])
+            seconds.append(parts.total(partial(_second, number, i, j), per_window) / per_window[1])
+        return Moments(weight, centres, firsts, tuple(seconds))
+
+    def _centre(self, parts: Parts[Moments], i: int, weight: jax.Array) -> PyTree:
+        """One variable's centre and first moment, and a factor for its differences."""
+        # Starting from one of the values makes the centre of a constant window that very value.
+        start, unit = parts.greatest(lambda part: part.centres[i]), 1 / _divisor(weight)
+        if self.weighted:
+            heavy = parts.greatest(
+                lambda part: jnp.where(part.weight > 0, part.centres[i], -np.inf)
+            )
+            start = jnp.where(weight > 0, heavy, start)
+        start = jnp.maximum(start, jnp.finfo(start.dtype).min)
+        offset = parts.total(partial(_first, i), (unit, start))
+        centre = lax.stop_gradient(start + offset)
+        if self.weighted:  # a value with a tiny weight may lie so far out that `offset` is rough
+            first = parts.total(partial(_first, i), (unit, centre))
+        else:
+            first = offset - (centre - start)
+        # A cell's share of a tiny average would underflow. `offset` tells whether it is tiny.
+        scale = jnp.ones((1,) * centre.ndim, centre.dtype)
+        if parts.are_cells:
+            scale = jnp.where(abs(offset) < 1 / _MAGNIFIER, _MAGNIFIER, scale)
+        return centre, first, scale
+
+    def combine_vjp(
+        self, part: Moments, whole: Moments, cotangents: Cotangents, parameter: PyTree
+    ) -> Cotangents:
+        unit = 1 / _divisor(whole.weight)
+        gaps = [a - b for a, b in zip(part.centres, whole.centres, strict=True)]
+        firsts = list(cotangents["firsts"])
+        of_weight = sum(gap * first for gap, first in zip(gaps, firsts, strict=True))
+        for (i, j), second in zip(self.pairs, cotangents["seconds"], strict=True):
+            firsts[i] += gaps[j] * second
+            firsts[j] += gaps[i] * second
+            of_weight += gaps[i] * (gaps[j] * second)
+        if part.firsts is None:
+            found = {"centres": tuple(part.weight * unit * first for first in firsts)}
+        else:
+            scaled = partial(jax.tree.map, partial(jnp.multiply, _divisor(part.weight) * unit))
+            found = {"firsts": scaled(tuple(firsts)), "seconds": scaled(cotangents["seconds"])}
+        return (
+            found | {"weight": cotangents["weight"] + of_weight * unit} if self.weighted else found
+        )
+
+    def central_moments(self, whole: Moments) -> list[jax.Array]:
+        """For each pair, the second moment about the mean itself."""
+        ratio = jnp.where(whole.weight == 0, 1, whole.weight / _divisor(whole.weight))
+        moments = []
+        for (i, j), second in zip(self.pairs, whole.seconds, strict=True):
+            moment = second - whole.firsts[i] * (whole.firsts[j] / ratio)
+            if i == j:  # rounding may leave it below 0
+                moment -= lax.stop_gradient(jnp.minimum(moment, 0))
+            moments.append(moment)
+        return moments
+
+
+@dataclass(frozen=True)
+class Covariance(_OfMoments):
+    ddof: float
+
+    pairs = ((0, 1),)
+
+    @property
+    def may_be_undefined(self) -> bool:
+        return self.weighted or self.ddof >= 1
+
+    def is_defined(self, whole: Moments) -> jax.Array:
+        return whole.weight > self.ddof
+
+    def finish(self, whole: Moments, parameter: PyTree) -> jax.Array:
+        return self.central_moments(whole)[0] / self._freedom(whole)
+
+    def _freedom(self, whole: Moments) -> jax.Array:
+        """The share of the weight that is left after `ddof`."""
+        left = (whole.weight - self.ddof) / _divisor(whole.weight)
+        return jnp.where(self.is_defined(whole), left, 1)
+
+
+@dataclass(frozen=True)
+class Variance(Covariance):
+    pairs = ((0, 0),)
+
+
+@dataclass(frozen=True)
+class StandardDeviation(Variance):
+    def finish(self, whole: Moments, parameter: PyTree) -> jax.Array:
+        # The variance itself may overflow.
+        return _root(self.central_moments(whole)[0]) / jnp.sqrt(self._freedom(whole))
+
+
+@dataclass(frozen=True)
+class Correlation(_OfMoments):
+    pairs = ((0, 0), (1, 1), (0, 1))
+
+    @property
+    def may_be_undefined(self) -> bool:
+        return True
+
+    def is_defined(self, whole: Moments) -> jax.Array:
+        xx, yy, xy = self.central_moments(whole)
+        return ((xx != 0) & (yy != 0)) | (xy != xy)
+
+    def finish(self, whole: Moments, parameter: PyTree) -> jax.Array:
+        xx, yy, xy = self.central_moments(whole)
+        for variance in (xx, yy):
+            xy /= jnp.sqrt(jnp.where(variance == 0, 1, variance))
+        return xy + lax.stop_gradient(xy.clip(-1, 1) - xy)
+
+
+def _divisor(weight: jax.Array) -> jax.Array:
+    """What turns a part's sums into its averages. It counts as a constant."""
+    return lax.stop_gradient(jnp.where(weight == 0, 1, weight))
+
+
+def _root(x: jax.Array) -> jax.Array:
+    """The square root, whose derivative at 0 is 0."""
+    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
+
+
+def _first(i: int, part: Moments, per_window: PyTree) -> jax.Array:
+    """A part's term of a first moment, where `unit` is 1 over the window's weight."""
+    unit, centre = per_window
+    moved = part.weight * unit * (part.centres[i] - centre)
+    return moved if part.firsts is None else moved + _divisor(part.weight) * unit * part.firsts[i]
+
+
+def _second(number: int, i: int, j: int, part: Moments, per_window: PyTree) -> jax.Array:
+    """A part's term of second moment `number`, of variables `i` and `j`, times `scale`."""
+    unit, scale, *centres = per_window
+    gap_i, gap_j = part.centres[i] - centres[0], part.centres[j] - centres[1]
+    moved = part.weight * unit * scale * gap_i * gap_j
+    if part.firsts is None:
+        return moved
+    own = part.seconds[number] + part.firsts[i] * gap_j + part.firsts[j] * gap_i
+    return moved + _divisor(part.weight) * unit * own

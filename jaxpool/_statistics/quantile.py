@@ -1,0 +1,77 @@
+"""Quantiles, by NumPy's methods."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpool._dtypes import mean_dtype, widen, widened
+from jaxpool._reductions.mergeable import Cells
+from jaxpool._reductions.pooling import Pooling
+from jaxpool._statistics.base import Result, Statistic
+from jaxpool._statistics.rank_arithmetic import twice_the_rank
+from jaxpool._types import Count, PyTree
+
+PICKING = ("lower", "higher", "nearest")
+METHODS = ("linear", "midpoint", *PICKING)
+
+
+@dataclass(frozen=True)
+class Quantile(Statistic):
+    """For a tuple of `q`, the result has a new first axis."""
+
+    q: float | tuple[float, ...]
+    method: str
+
+    selects = True
+
+    @property
+    def leading_shape(self) -> tuple[int, ...]:
+        return np.shape(self.q)
+
+    def result_dtype(self, cells: Cells) -> np.dtype:
+        return cells.x.dtype if self.method in PICKING else mean_dtype(cells.x.dtype)
+
+    def reduce(self, pooling: Pooling, cells: Cells, parameter: PyTree, dtype: np.dtype) -> Result:
+        count, wide = pooling.count(np.dtype(np.int32)), widened(mean_dtype(dtype))
+        read = partial(self._read, pooling, widen(cells.x))
+        ranks = partial(self._ranks, count, pooling.windows.most_cells, wide)
+        if not isinstance(self.q, tuple):
+            return Result(read(*ranks(self.q)), count > 0)
+        # Whatever doesn't depend on the rank, such as a sort, `vmap` does only once.
+        stacked = (jnp.stack(arrays) for arrays in zip(*map(ranks, self.q), strict=True))
+        return Result(jax.vmap(read)(*stacked), count > 0)
+
+    def _read(
+        self, pooling: Pooling, x: jax.Array, low: PyTree, high: PyTree, fraction: PyTree
+    ) -> jax.Array:
+        if self.method in PICKING or (isinstance(low, int) and low == high):
+            return pooling.ranked(x, (low,))[0]
+        a, b = (y.astype(fraction.dtype) for y in pooling.ranked(x, (low, high)))
+        between = (1 - fraction) * a + fraction * b
+        # XLA may add the two values first, which overflows where their difference doesn't.
+        overflowed = jnp.isinf(between) & jnp.isfinite(b - a)
+        between = jnp.where(overflowed, a + fraction * (b - a), between)
+        return jnp.where((a == b) | (a != a), a, between)
+
+    def _ranks(self, count: Count, most: int, dtype: np.dtype, q: float) -> tuple[PyTree, ...]:
+        """The two ranks to read, and the second's weight."""
+        halves, rest = twice_the_rank(count, most, q, dtype)
+        xp = np if isinstance(count, int) else jnp
+        below, above = ((flag).astype(halves.dtype) for flag in (rest < 0, rest > 0))
+        low, high = (halves - below) // 2, (halves + above + 1) // 2
+        fraction = ((halves - 2 * low).astype(dtype) + rest) / 2
+        if self.method == "midpoint":
+            fraction = (high - low).astype(dtype) / 2
+        elif self.method == "nearest":  # a half goes to the even rank
+            rounds_up = xp.where(rest == 0, low % 2 == 1, rest > 0)
+            low = high = xp.where(halves % 2 == 0, halves // 2, xp.where(rounds_up, high, low))
+        elif self.method in PICKING:
+            low = high = low if self.method == "lower" else high
+        # Neither weight may round to 0, which would make NaN of an infinite value.
+        fraction = xp.clip(fraction, np.finfo(dtype).tiny, 1 - np.finfo(dtype).epsneg).astype(dtype)
+        if isinstance(count, int):
+            return int(low), int(high), fraction
+        return low.astype(np.int32), high.astype(np.int32), fraction

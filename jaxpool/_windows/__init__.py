@@ -1,0 +1,1 @@
+"""The kinds of window. Each keeps the contract in `base`."""

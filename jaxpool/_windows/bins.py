@@ -1,0 +1,115 @@
+"""Bins: a given number of windows that cover each pooled axis."""
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpool._arrays.integers import clipped
+from jaxpool._geometry import Dimension, Shape, Sweep
+from jaxpool._kernels.bins import GatheredBins
+from jaxpool._planning.choices import single_pass
+from jaxpool._planning.plan import INPUT, Algebra, Builder, Plan
+from jaxpool._planning.rule import scan_order_is_slow
+from jaxpool._planning.target import Target
+from jaxpool._ranking.base import Ranking
+from jaxpool._ranking.one_pass import OnePass
+from jaxpool._types import Count, PyTree
+from jaxpool._windows.base import Windows
+from jaxpool._windows.counts import converted, real_cells
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False)
+class BinWindows(Windows):
+    """Adaptive bins.
+
+    Attributes:
+        bins: The bins along each pooled axis, in scan order. Those of equal width are a `Sweep`.
+        lengths: For each row of axis 0, its own length along each pooled axis, if they differ.
+    """
+
+    bins: tuple[Dimension, ...] = field(metadata={"static": True})
+    lengths: jax.Array | None = None
+
+    def __repr__(self) -> str:
+        return f"bins={'x'.join(str(along.count) for along in self.bins)}, axes={self.axes}"
+
+    @property
+    def dimensions(self) -> tuple[Dimension, ...]:
+        return self.bins
+
+    @property
+    def most_cells(self) -> int:
+        return math.prod(sweep.window for sweep in self._side_by_side())
+
+    @property
+    def may_be_empty(self) -> bool:
+        return any(
+            (along if isinstance(along, Sweep) else self._gathered(along)).may_be_empty
+            for along in self.bins
+        )
+
+    def prepare(
+        self, target: Target, values: PyTree, factors: PyTree
+    ) -> tuple[Self, PyTree, PyTree]:
+        if self.lengths is None:
+            return self, values, factors
+        table = self.lengths.reshape(self.lengths.shape[0], len(self.bins))
+        columns = [
+            clipped(table[:, column], 0, along.length, np.dtype(np.int32))
+            for column, along in enumerate(self.bins)
+        ]
+        return dataclasses.replace(self, lengths=jnp.stack(columns, 1)), values, factors
+
+    def plan(self, shape: Shape, algebra: Algebra, target: Target) -> Plan:
+        builder = Builder(shape, algebra)
+        target.rule(builder, target, max(self.axes)).add_grid(INPUT, self.bins, self._own_lengths())
+        return builder.plan()
+
+    def ranking(self, target: Target) -> Ranking:
+        uneven = [self._gathered(along) for along in self.bins if not isinstance(along, Sweep)]
+
+        def lay_out(x: jax.Array, fill: PyTree) -> jax.Array:
+            for bins in uneven:
+                axis = bins.dimension.axis
+                x = jax.lax.collapse(bins.stacked(x, fill), axis, axis + 2)
+            return x
+
+        return OnePass(target, single_pass(target, self._side_by_side(), None), lay_out, not uneven)
+
+    def ties_by_index(self, rank: int) -> bool:
+        return scan_order_is_slow(self.bins, rank)
+
+    def count(self, rank: int, dtype: np.dtype, target: Target) -> Count | None:
+        def along(bins: Dimension) -> Count:
+            if isinstance(bins, Sweep):
+                return real_cells(bins, rank)
+            starts, stops = self._gathered(bins).edges(rank)
+            return jnp.asarray(stops - starts)
+
+        return math.prod(converted(along(bins), dtype) for bins in self.bins)  # type: ignore
+
+    def batch_shape(self, rank: int) -> Shape:
+        return (1 if self.lengths is None else self.lengths.shape[0], *(1,) * (rank - 1))
+
+    def _own_lengths(self) -> dict[int, jax.Array]:
+        if self.lengths is None:
+            return {}
+        return {axis: self.lengths[:, column] for column, axis in enumerate(self.axes)}
+
+    def _gathered(self, bins: Dimension) -> GatheredBins:
+        return GatheredBins(bins, self._own_lengths().get(bins.axis))
+
+    def _side_by_side(self) -> tuple[Sweep, ...]:
+        """The bins as sliding windows, once each has its own copy of its cells."""
+
+        def sweep(bins: Dimension) -> Sweep:
+            width = self._gathered(bins).tap_count
+            return Sweep(bins.axis, bins.count * width, bins.count, width, width, 1, 0)
+
+        return tuple(along if isinstance(along, Sweep) else sweep(along) for along in self.bins)

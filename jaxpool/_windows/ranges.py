@@ -1,0 +1,87 @@
+"""Ranges: along one axis, each window has its own ends."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpool._arrays.integers import clipped
+from jaxpool._arrays.slicing import rank_of, replaced, stretched
+from jaxpool._geometry import Dimension, Shape, Sweep
+from jaxpool._kernels.slices import Slices
+from jaxpool._kernels.tree import BRANCHES, Tree
+from jaxpool._planning.choices import scatter_sum
+from jaxpool._planning.plan import INPUT, Algebra, Builder, Plan, Read
+from jaxpool._planning.target import Target
+from jaxpool._ranking.base import Ranking
+from jaxpool._ranking.wavelet import Wavelet
+from jaxpool._types import Count, PyTree
+from jaxpool._windows.base import Windows
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False)
+class RangeWindows(Windows):
+    """Window `i` is the cells from `starts[i]` up to `stops[i]`.
+
+    Once prepared, both have x's rank and one shape, and `0 <= starts <= stops <= length`.
+    """
+
+    dimension: Dimension = field(metadata={"static": True})
+    starts: jax.Array
+    stops: jax.Array
+
+    def __repr__(self) -> str:
+        return f"ranges={self.dimension.count}, axes={self.axes}"
+
+    @property
+    def dimensions(self) -> tuple[Dimension]:
+        return (self.dimension,)
+
+    @property
+    def most_cells(self) -> int:
+        return self.dimension.length
+
+    def prepare(
+        self, target: Target, values: PyTree, factors: PyTree
+    ) -> tuple[Self, PyTree, PyTree]:
+        rank, (axis, length, count) = rank_of(values), dataclasses.astuple(self.dimension)
+
+        def within_axis(ends: jax.Array) -> jax.Array:
+            if ends.ndim < rank:
+                ends = ends.reshape(replaced((1,) * rank, axis, ends.size))
+            return stretched(clipped(ends, 0, length, np.dtype(np.int32)), {axis: count})
+
+        starts, stops = jnp.broadcast_arrays(within_axis(self.starts), within_axis(self.stops))
+        windows = dataclasses.replace(self, starts=starts, stops=jnp.maximum(starts, stops))
+        return windows, values, factors
+
+    def plan(self, shape: Shape, algebra: Algebra, target: Target) -> Plan:
+        """Builds the levels of a tree over the cells, and then reads every range from those."""
+        builder, (axis, length, count) = (
+            Builder(shape, algebra),
+            dataclasses.astuple(self.dimension),
+        )
+        # The lowest level is a pass too, so that all levels hold the same kind of summary.
+        levels = [length]
+        first = level = builder.add(Read(Slices((Sweep(axis, length, length, 1, 1, 1, 0),)), INPUT))
+        while levels[-1] >= BRANCHES:
+            parents = Sweep(axis, levels[-1], levels[-1] // BRANCHES, BRANCHES, BRANCHES, 1, 0)
+            level = builder.add(Read(Slices((parents,)), level))
+            levels.append(parents.count)
+        nodes = Dimension(axis, sum(levels), count)
+        tree = Tree(nodes, tuple(levels), self.starts, self.stops, scatter_sum(target))
+        builder.add(Read(tree, first, joined=len(levels)))
+        return builder.plan()
+
+    def ranking(self, target: Target) -> Ranking:
+        return Wavelet(target, self.dimension.axis, self.starts, self.stops)
+
+    def count(self, rank: int, dtype: np.dtype, target: Target) -> Count | None:
+        return (self.stops - self.starts).astype(dtype)
+
+    def batch_shape(self, rank: int) -> Shape:
+        return self.starts.shape

@@ -1,0 +1,86 @@
+"""Segments: each cell names its window."""
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+
+from jaxpool._arrays.integers import in_range
+from jaxpool._arrays.slicing import merge_axes, rank_of
+from jaxpool._dtypes import index_dtype
+from jaxpool._geometry import Dimension, Shape
+from jaxpool._kernels.scatter import Scatter
+from jaxpool._planning.choices import scatter_sum
+from jaxpool._planning.plan import INPUT, Algebra, Builder, Plan, Read
+from jaxpool._planning.target import Target
+from jaxpool._ranking.base import Ranking
+from jaxpool._ranking.one_pass import OnePass
+from jaxpool._types import PyTree
+from jaxpool._windows.base import Windows
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False)
+class SegmentWindows(Windows):
+    """Segments.
+
+    Attributes:
+        pooled: The pooled axes, in scan order. The lowest gets the segments, and the others leave.
+        ids: Each cell's segment, with one axis for each pooled axis, or else with x's rank. Once
+            prepared, they are as `Scatter` takes them.
+    """
+
+    pooled: tuple[Dimension, ...] = field(metadata={"static": True})
+    ids: jax.Array
+
+    def __repr__(self) -> str:
+        return f"segments={self._count}, axes={self.axes}"
+
+    @property
+    def dimensions(self) -> tuple[Dimension, ...]:
+        return self.pooled
+
+    @property
+    def most_cells(self) -> int:
+        return math.prod(dimension.length for dimension in self.pooled)
+
+    @property
+    def dropped_axes(self) -> Shape:
+        return tuple(sorted(self.axes))[1:]
+
+    @property
+    def _count(self) -> int:
+        return math.prod(dimension.count for dimension in self.pooled)
+
+    def prepare(
+        self, target: Target, values: PyTree, factors: PyTree
+    ) -> tuple[Self, PyTree, PyTree]:
+        ids, first, others = self.ids, min(self.axes), rank_of(values) - len(self.axes)
+        if ids.ndim == len(self.axes):
+            ids = jnp.expand_dims(
+                ids.reshape(ids.size), [a for a in range(others + 1) if a != first]
+            )
+        else:
+            ids = merge_axes(ids, self.axes)
+        ids = in_range(ids, self._count, index_dtype([self._count]))
+        return dataclasses.replace(self, ids=ids), values, factors
+
+    def plan(self, shape: Shape, algebra: Algebra, target: Target) -> Plan:
+        builder = Builder(shape, algebra)
+        builder.add(Read(self._kernel(target), INPUT))
+        return builder.plan()
+
+    def ranking(self, target: Target) -> Ranking:
+        return OnePass(target, (self._kernel(target),))
+
+    def batch_shape(self, rank: int) -> Shape:
+        shape = list(self.ids.shape)
+        for axis in self.dropped_axes:
+            shape.insert(axis, 1)
+        return tuple(shape)
+
+    def _kernel(self, target: Target) -> Scatter:
+        return Scatter(self.pooled, self.ids, scatter_sum(target))
