@@ -1,6 +1,5 @@
-"""Random cases, and the comparison of a pool with the oracle."""
+"""What many tests share, with one call of every function."""
 
-import math
 import os
 import zlib
 
@@ -12,7 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxpool as jp
-from tests import oracle
 
 PAD_MODES = ["ignore", "zeros", "edge", "reflect", "symmetric", "wrap"]
 
@@ -50,44 +48,6 @@ def tied(rng, shape, special=False):
     return x
 
 
-def random_layout(rng, lengths):
-    """A shape with these pooled lengths in any order and place. Half exceed 4096 elements."""
-    others = list(ints(rng, 1, 3, rng.integers(3)))
-    if rng.random() < 0.5:
-        others.append(4100 // math.prod([*lengths, *others]) + 8)
-    order = rng.permutation(len(lengths) + len(others)).tolist()
-    if others and rng.random() < 0.5:  # channels-last
-        order = [*(a for a in order if a != len(order) - 1), len(order) - 1]
-    shape = tuple([*lengths, *others][source] for source in order)
-    return shape, tuple(order.index(source) for source in range(len(lengths)))
-
-
-def random_sliding(rng, long=False):
-    """A shape, and the geometry arguments of a call that has an output."""
-    while True:
-        rank = pick(rng, 1, 1, 2) if long else pick(rng, 1, 2, 2, 3)
-        most = (90, 24)[rank - 1] if long else (6, 4, 3)[rank - 1]
-        shape, axes = random_layout(rng, ints(rng, 1, 2 * most + 1, rank))
-        pairs = tuple(ints(rng, 0, pick(rng, 1, most), 2) for _ in axes)
-        geometry = {
-            "window": ints(rng, most // 3 if long else 1, most, rank),
-            "stride": pick(rng, None, 1, ints(rng, 1, 3, rank), ints(rng, 1, most + 1, rank)),
-            "padding": pick(rng, "valid", "same", "same_lower", "causal", 1, pairs, pairs),
-            "dilation": pick(rng, 1, 1, ints(rng, 1, 3, rank)),
-            "ceil_mode": pick(rng, False, True),
-            "axes": axes,
-        }
-        windows = oracle.sliding(shape, **geometry)
-        if all(windows) and math.prod(sum(map(len, along)) for along in windows) < 20_000:
-            return shape, geometry
-
-
-def random_mask(rng, x):
-    """A mask that broadcasts to x, and x with poison in the cells that it hides."""
-    mask = rng.random([pick(rng, 1, n, n) for n in x.shape]) < pick(rng, 0.2, 0.8)
-    return mask, np.where(mask, x, pick(rng, np.nan, np.inf, -np.inf)).astype(x.dtype)
-
-
 def train(function, x, cotangent=None):
     """The value, and the gradient for a cotangent, by default of ones."""
 
@@ -116,58 +76,19 @@ def assert_close(found, expected, tolerance=1e-5):
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
 
 
-def check(rng, function, op, x, windows, axes, **options):
-    """Compares the value alone, reverse mode and forward mode with the oracle."""
-    cotangent, tangent = tied(rng, oracle.output_shape(x.shape, windows, axes)), tied(rng, x.shape)
-    expected = oracle.pool(op, x, windows, axes, cotangent, **options)
-    tolerance = 0 if op in ("max", "min", "sum") else 1e-4
-
-    @jax.jit
-    def modes(x):
-        return function(x), *train(function, x, cotangent), jax.jvp(function, (x,), (tangent,))[1]
-
-    alone, value, gradient, pushed = modes(x)
-    assert_close(alone, expected.values, tolerance)
-    assert_close(value, expected.values, tolerance)
-    assert_close(gradient, expected.gradient, tolerance)
-    # The two modes are each other's transposes.
-    pairing = np.vdot(np.asarray(pushed, np.float64), cotangent)
-    assert_close(pairing, np.vdot(expected.gradient, tangent), 100 * tolerance)
-    return expected
+def differences(function, point):
+    """The gradient of a float64 function, from differences that only step upward."""
+    steps = 1e-5 * np.eye(point.size).reshape(-1, *point.shape)
+    slopes = [
+        4 * function(point + h) - function(point + 2 * h) - 3 * function(point) for h in steps
+    ]
+    return np.reshape(slopes, point.shape) / 2e-5
 
 
-def random_cells(rng, x, geometry):
-    """x, and options that make some cells absent. It may add a `pad_mode` to the geometry."""
-    options = {"empty": pick(rng, None, -7.0)}
-    if rng.random() < 0.5:
-        options["where"], x = random_mask(rng, x)
-    if rng.random() < 0.4:
-        geometry["pad_mode"] = [pick(rng, *PAD_MODES) for _ in geometry["axes"]]
-    taps = math.prod(geometry["window"])
-    if rng.random() < 0.3:
-        footprint = rng.random(geometry["window"]) < pick(rng, 0.4, 0.95)
-        footprint.flat[rng.integers(taps)] = True
-        options["footprint"], taps = footprint, footprint.sum()
-    if rng.random() < 0.3:
-        options["min_count"] = rng.integers(taps // 2 + 1) + 1
-    return x, options
-
-
-def random_weights(rng, x, where=None):
-    """Small whole numbers with zeros among them, and NaN where the cell is absent."""
-    weights = rng.integers(0, 4, [pick(rng, 1, n, n) for n in x.shape]).astype(np.float32)
-    return weights if where is None else np.where(where, weights, np.float32("nan"))
-
-
-def check_sliding(rng, op, x, geometry, count_include_pad=False, **options):
-    windows = oracle.sliding(x.shape, **geometry)
-    extra = {"count_include_pad": count_include_pad} if op == "avg" else {}
-
-    def function(x):
-        return getattr(jp, f"{op}_pool")(x, **geometry, **options, **extra)
-
-    axes = geometry["axes"]
-    return check(rng, function, op, x, windows, axes, include_pad=count_include_pad, **options)
+def scratch_of(function, *shapes):
+    """The bytes of scratch that a function of float32 arrays takes."""
+    specs = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+    return jax.jit(function).lower(*specs).compile().memory_analysis().temp_size_in_bytes
 
 
 def _unpooled(x):
@@ -206,6 +127,20 @@ def _padded_batch(pool):
         return pool(x[None], (3, 3), lengths=np.array([[2, 4]]))[0]
 
     return call
+
+
+def _own_segments(pool):
+    """Each column has segments of its own."""
+
+    def call(x):
+        shape = (*(1,) * (x.ndim - 3), *x.shape[-3:-1], 1)
+        return pool(x, jp.Segments(np.resize([2, 0, -1, 2, 0, 0, 2], shape), 3), axes=-3, empty=0)
+
+    return call
+
+
+def _ranges(pool):
+    return lambda x: pool(x, jp.Ranges([0, 3, -2, 1], [5, 3, 2, 4]), axes=-2, empty=0)
 
 
 def _weights(x):
@@ -256,23 +191,28 @@ CALLS = {
     "segment_avg": _segments(jp.segment_avg_pool),
     "lengths_avg": _padded_batch(jp.adaptive_avg_pool),
     "lengths_max": _padded_batch(jp.adaptive_max_pool),
+    "softmax": lambda x: jp.softmax_pool(x, (2, 2), scores=x / 2, temperature=2),
+    "cov": lambda x: jp.cov_pool(x, x * x, (2, 2), ddof=1),
+    "corr": lambda x: jp.corr_pool(x, jnp.sin(x), (None, 2)),
+    "min_indices": lambda x: jp.min_pool_with_indices(x, (2, 2), padding=1, pad_mode="edge")[0],
+    "quantiles": lambda x: jp.quantile_pool(x, (2, 3), [0.2, 0.7]).sum(0),
+    "bins_median": lambda x: jp.median_pool(x, jp.Bins((3, 2))),
+    "segment_std": _own_segments(jp.std_pool),
+    "segment_median": _own_segments(jp.median_pool),
+    "ranges_sum": _ranges(jp.sum_pool),
+    "ranges_max": _ranges(jp.max_pool),
+    "ranges_std": _ranges(jp.std_pool),
+    "ranges_median": _ranges(jp.median_pool),
 }
-SMOOTH = ["lp", "fold", "long_fold", "var", "std", "logsumexp", "gem"]
+_SMOOTH = ["lp", "fold", "long_fold", "var", "std", "logsumexp", "gem", "softmax", "cov", "corr"]
+SMOOTH = [*_SMOOTH, "segment_std", "ranges_std"]
 SLIDING = [
     *("max", "min", "sum", "avg", "masked_max", "masked_avg", "indices", "weighted_avg"),
-    *("footprint", "median", "quantile", "long_median", "blur", "windows", *SMOOTH),
+    *("footprint", "median", "quantile", "long_median", "blur", "windows", *_SMOOTH),
+    *("min_indices", "quantiles"),
 ]
 # These share their engine with another call, so the README's command leaves out their costly tests.
-VARIANTS = {
-    *(
-        "min",
-        "masked_max",
-        "long_fold",
-        "indices",
-        "adaptive_max",
-        "adaptive_indices",
-        "global_avg",
-    ),
-    *("fractional_indices", "weighted_avg", "footprint", "std", "quantile", "long_median", "gem"),
-    *("logsumexp", "windows", "roi_align_adaptive", "pyramid", "segment_sum", "lengths_max"),
+VARIANTS = CALLS.keys() - {
+    *("max", "avg", "masked_avg", "lp", "fold", "unpool", "adaptive_avg", "global_max", "median"),
+    *("blur", "roi_align", "roi_max", "segment_max", "segment_avg", "softmax", "ranges_sum"),
 }

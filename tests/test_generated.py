@@ -7,22 +7,20 @@ from tests.generator.check import check
 from tests.generator.draw_calls import TURNS, draw_call
 from tests.targets import TARGETS
 
-# In a round, each pair of a statistic and a kind of window has its turns.
-ROUNDS, SLOW_ROUNDS = 1, 3
-FIRST_LARGE_SEEDS = len(TURNS)
-
 
 def seeds():
+    """Each pair of a statistic and a kind of window runs on every target: on one of them quickly."""
     for number, target in enumerate(TARGETS):
-        for turn in range((ROUNDS + SLOW_ROUNDS) * len(TURNS)):
-            marks = () if turn < ROUNDS * len(TURNS) else pytest.mark.slow
-            yield pytest.param(10_000 * number + turn, target, marks=marks)
+        for turn in range(len(TURNS)):
+            quick = turn % len(TARGETS) == number or (target == "cpu-tiny" and turn % 3 == 0)
+            seed = 100 * len(TURNS) * number + turn
+            yield pytest.param(seed, target, marks=() if quick else pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
 def forget_programs_often(seed):
     yield
-    if seed % 50 == 0:
+    if seed % 20 == 0:
         jax.clear_caches()
 
 
@@ -32,6 +30,6 @@ def test_a_drawn_call(seed, target):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(FIRST_LARGE_SEEDS))
+@pytest.mark.parametrize("seed", range(0, len(TURNS), 7))
 def test_a_large_call_at_the_real_thresholds(seed):
     check(draw_call(seed, large=True), "native")

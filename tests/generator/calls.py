@@ -83,8 +83,11 @@ class Call:
         spelling = self.windows.spelling.replace("{}", self.statistic)
         if self.statistic.endswith("_with_indices"):
             spelling = spelling.replace("_with_indices_pool", "_pool_with_indices")
+        if "y" in self.options:
+            spelling = spelling.replace("(x, ", "(x, window=", 1)
         keywords = self.windows.keywords | self.options
-        return spelling + "".join(f", {k}={literal(v)}" for k, v in keywords.items()) + ")"
+        call = spelling + "".join(f", {k}={literal(v)}" for k, v in keywords.items()) + ")"
+        return call + "[-1]" * isinstance(self.options.get("q"), tuple)
 
     @property
     def variables(self):
@@ -108,7 +111,7 @@ class Call:
         for name, array in self.draws[number].items():
             drawn = f"{self.origin}.draws[{number}][{name!r}]  # {array.dtype}{list(array.shape)}"
             lines.append(f"{name} = {literal(array) if array.size <= LONGEST_LITERAL else drawn}")
-        return "\n".join([*lines, f"with on({target!r}):", f"    y = {self.source}"])
+        return "\n".join([*lines, f"with on({target!r}):", f"    result = {self.source}"])
 
 
 def literal(value):

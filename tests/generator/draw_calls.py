@@ -11,27 +11,34 @@ from tests.generator.calls import Call, Code, is_float
 from tests.generator.draw_data import chance, pick
 from tests.generator.oracle_statistics import FOLD, STATISTICS
 
+ANY_WINDOWS = [
+    *("max", "min", "max_with_indices", "min_with_indices", "sum", "avg", "lp", "gem", "logsumexp"),
+    *("softmax", "var", "std", "cov", "corr", "median", "quantile"),
+]
 # Each kind of window with the statistics that it takes. A repeated name is drawn more often.
 PAIRS = {
     kinds.sliding: [
-        *["max", "avg"] * 4,
-        *["sum", "max_with_indices", "blur", "lp", "var", "std", "median", "windows"] * 2,
-        *["min", "gem", "logsumexp", "quantile", "fold"],
+        *ANY_WINDOWS,
+        *["max", "avg"] * 3,
+        *["blur", "windows"] * 2,
+        *["sum", "max_with_indices", "lp", "std", "median", "fold"],
     ],
-    kinds.bins: ["max", "max_with_indices", "avg", "avg"],
+    kinds.bins: [*ANY_WINDOWS, "max", "avg"],
+    kinds.segments: ANY_WINDOWS,
+    kinds.ranges: ANY_WINDOWS,
     kinds.whole: ["max", "avg"],
-    kinds.segments: ["max", "sum", "avg"],
     kinds.fractional: ["max", "max_with_indices"],
     kinds.unpooled: ["unpool"],
     kinds.regions: ["roi_align", "roi_align", "roi_max"],
 }
 TURNS = [(kind, statistic) for kind, statistics in PAIRS.items() for statistic in statistics]
-MASKED = (kinds.sliding, kinds.bins, kinds.whole, kinds.segments)
-WEIGHTED = ("sum", "avg", "var", "std")
+MASKED = (kinds.sliding, kinds.bins, kinds.whole, kinds.segments, kinds.ranges)
+WEIGHTED = ("sum", "avg", "var", "std", "cov", "corr")
 PARAMETERS = {
     "lp": ("p", (0.5, 0.9, 1, 2, 2, 3, 3.5, 20)),
     "gem": ("p", (0.5, 1, 3, 3, 4.5, 20)),
     "logsumexp": ("temperature", (0.01, 0.3, 1, 1, 4, 1000)),
+    "softmax": ("temperature", (0.01, 0.3, 1, 1, 4, 1000)),
 }
 METHODS = ("linear", "linear", "lower", "higher", "midpoint", "nearest")
 DRAWS = 4  # a compiled program costs far more than a run
@@ -84,10 +91,15 @@ def _own_options(rng, statistic):
         options["p"] = np.inf
     if statistic == "gem" and chance(rng, 0.5):
         options["eps"] = 0.01
-    if statistic in ("var", "std"):
+    if statistic == "softmax" and chance(rng, 0.7):
+        options["scores"] = Code("scores")
+    if statistic in ("cov", "corr"):
+        options["y"] = Code("y")
+    if statistic in ("var", "std", "cov"):
         options["ddof"] = pick(rng, 0, 0, 1, 2.5)
     if statistic == "quantile":
         options["q"] = pick(rng, 0, 0.1, 0.25, 0.7, 1, round(rng.random(), 3))
+        options["q"] = pick(rng, options["q"], options["q"], (0.35, options["q"]))
     if statistic in ("median", "quantile"):
         options["method"] = pick(rng, *METHODS)
     if statistic == "fold":
@@ -106,9 +118,9 @@ def _cell_options(rng, kind, statistic, windows, dtype, own):
         options["count_include_pad"] = True
     if statistic in ("fold", "windows"):
         return options
-    if slides and statistic not in ("blur", "max_with_indices") and chance(rng, 0.25):
-        options["min_count"] = int(rng.integers(1, pick(rng, windows.taps, windows.taps // 2) + 2))
-        options["min_count"] = min(options["min_count"], windows.taps)
+    if windows.spelling.startswith("jp.{}_pool") and statistic != "blur" and chance(rng, 0.25):
+        most = pick(rng, windows.taps, windows.taps // 2, windows.taps // 8)
+        options["min_count"] = min(int(rng.integers(1, most + 2)), windows.taps)
     if chance(rng, 0.4):
         result = STATISTICS[statistic].dtype({"x": np.zeros(0, dtype)} | options, own)
         options["empty"] = pick(rng, -7, np.nan) if is_float(result) else 1
@@ -124,17 +136,20 @@ def filled(
     """
     shape = windows.shape
     plane = tuple(1 if axis in windows.axes else n for axis, n in enumerate(shape))
-    shapes = {name: data.broadcasting(rng, shape) for name in ("where", "weights")}
+    shapes = {name: data.broadcasting(rng, shape) for name in ("where", "weights", "scores", "y")}
+    shapes["y"] = tuple(shape[a] if a in windows.axes else n for a, n in enumerate(shapes["y"]))
     shapes["parameter"] = pick(rng, (), data.broadcasting(rng, plane))
     weights_dtype = (
         pick(rng, "float32", "float32", dtype, "uint8") if is_float(dtype) else "float32"
     )
     styles = data.FINITE if statistic == "roi_align" else data.HOSTILE
-    if large and statistic not in ("max", "min", "max_with_indices", "median", "quantile"):
+    if large and statistic not in ("max", "min", "median", "quantile"):
         styles = data.GENTLE  # a window outside the sample could spoil the gradient
 
     def draw(style, constants):
         arrays = {"x": data.draw_x(rng, shape, dtype, style), **windows.arrays(rng)}
+        for name in options.keys() & {"y", "scores"}:
+            arrays[name] = data.draw_x(rng, shapes[name], dtype, pick(rng, style, "noise", "ties"))
         if "where" in options:
             arrays["where"] = data.draw_mask(rng, shapes["where"])
         if "weights" in options:
@@ -146,7 +161,7 @@ def filled(
             arrays[name] = np.array(rng.choice(values, shapes["parameter"]), np.float32)
         arrays |= constants
         if "where" in options:
-            for name in [name for name in ("x", "weights") if name in arrays]:
+            for name in [name for name in ("x", "y", "scores", "weights") if name in arrays]:
                 arrays[name] = data.poisoned(rng, arrays[name], arrays["where"])
         return arrays
 
@@ -154,3 +169,10 @@ def filled(
     constants = {k: v for k, v in first.items() if concrete and k != "x" and not is_float(v.dtype)}
     rest = [draw(pick(rng, *styles), constants) for _ in range(1 if large else DRAWS - 1)]
     return Call(statistic, windows, options, [first, *rest], mode, tuple(constants), large, origin)
+
+
+def chosen_call(statistic, shape, axes, window, *, options=None, dtype="float32", **keywords):
+    """A call with the given sliding windows, and drawn arrays. An option "where" is drawn too."""
+    windows = kinds.sliding_windows(statistic, shape, axes, window, **keywords)
+    windows.keywords["axes"] = axes
+    return filled(np.random.default_rng(0), statistic, windows, options or {}, jnp.dtype(dtype))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.generator import oracle_windows as oracle
 from tests.generator.calls import Code, Windows
-from tests.generator.draw_data import chance, ints, pick
+from tests.generator.draw_data import broadcasting, chance, ints, pick
 
 PAD_MODES = ("ignore", "zeros", "edge", "reflect", "symmetric", "wrap")
 
@@ -104,16 +104,17 @@ def sliding(rng, statistic, large):
 
     pairs = tuple(ints(rng, 0, pick(rng, 1, k, k + 2), 2) for k in window)
     strides = ints(rng, 1, 3, rank), ints(rng, 1, np.add(window, 2), rank)
+    mixed = tuple(pick(rng, "same", "causal", "valid", 1, pair) for pair in pairs)
     keywords = {
         "stride": pick(rng, None, 1, 1, 1, 2, *strides),
-        "padding": pick(rng, None, None, "same", "same", "same_lower", "causal", 1, pairs, pairs),
+        "padding": pick(rng, None, None, "same", "same", "same_lower", "causal", 1, pairs, mixed),
     }
     if statistic != "blur":
         keywords |= {"dilation": dilation, "ceil_mode": pick(rng, None, None, True)}
-    if not statistic.endswith("_with_indices") and chance(rng, 0.4):
+    if chance(rng, 0.4):
         modes = tuple(pick(rng, *PAD_MODES) for _ in axes)
         keywords["pad_mode"] = pick(rng, modes, modes[0])
-    if statistic != "blur" and not statistic.endswith("_with_indices") and chance(rng, 0.15):
+    if statistic != "blur" and chance(rng, 0.15):
         keywords["footprint"] = rng.random(window) < pick(rng, 0.4, 0.7, 0.95)
         keywords["footprint"].flat[rng.integers(math.prod(window))] = True
     elif statistic != "blur" and chance(rng, 0.1):  # some axes whole
@@ -144,11 +145,12 @@ def bins(rng, statistic, large):
         own = rng.integers(-1, np.add(lengths, 3), (batch, len(axes))).astype(dtype)
         return {"lengths": own[:, 0] if flat else own}
 
-    if batch is not None:
-        keywords["lengths"], size = Code("lengths"), tuple(counts)
+    spelling = f"jp.{{}}_pool(x, jp.Bins({size}{', lengths' * (batch is not None)})"
+    if statistic in ("max", "max_with_indices", "avg") and chance(rng, 0.5):
+        spelling = f"jp.adaptive_{{}}_pool(x, {size}"
+        keywords |= {} if batch is None else {"lengths": Code("lengths")}
     taps = math.prod(n // count + 2 for n, count in zip(lengths, counts, strict=True))
     result, cells = _resized(shape, axes, counts), partial(oracle.bins, shape, axes, counts)
-    spelling = f"jp.adaptive_{{}}_pool(x, {size}"
     return Windows(shape, axes, result, spelling, keywords, cells, taps, arrays)
 
 
@@ -168,18 +170,41 @@ def segments(rng, statistic, large):
     shape, axes = _layout(rng, lengths, large)
     count = pick(rng, 1, 2, *ints(rng, 1, 9, 2), *ints(rng, 1, 5_000 if large else 150, 1))
     dtype = pick(rng, np.int32, np.int32, np.int16, np.uint8)
+    own = pick(rng, lengths, lengths, _resized(broadcasting(rng, shape), axes, lengths))
+    own = lengths if len(shape) == len(axes) else own
 
     def arrays(rng):
-        even = rng.integers(-1, count + 1, lengths)
-        uneven = np.where(rng.random(lengths) < 0.9, rng.integers(count), even)
-        ordered = np.sort(even, None).reshape(lengths)
+        even = rng.integers(-1, count + 1, own)
+        uneven = np.where(rng.random(own) < 0.9, rng.integers(count), even)
+        ordered = np.sort(even, None).reshape(own)
         return {"ids": pick(rng, even, uneven, ordered).astype(dtype)}
 
     result = [n for axis, n in enumerate(shape) if axis not in axes]
     result.insert(min(axes), count)
-    spelling, cells = f"jp.segment_{{}}_pool(x, ids, {count}", partial(oracle.segments, shape, axes)
-    taps = math.prod(lengths)
+    spelling = f"jp.{{}}_pool(x, jp.Segments(ids, {count})"
+    if statistic in ("max", "sum", "avg") and chance(rng, 0.5):
+        spelling = f"jp.segment_{{}}_pool(x, ids, {count}"
+    cells, taps = partial(oracle.segments, shape, axes), math.prod(lengths)
     return Windows(shape, axes, tuple(result), spelling, {"axes": axes}, cells, taps, arrays)
+
+
+def ranges(rng, statistic, large):
+    (length,) = _lengths(rng, 1, large)
+    shape, axes = _layout(rng, (length,), large)
+    count = pick(rng, 1, *ints(rng, 1, 20, 2), length, *ints(rng, 1, length if large else 300, 1))
+    longest = pick(rng, 70, 300) if large else pick(rng, 5, length + 3, length + 3)
+    own = pick(rng, (count,), (count,), _resized(broadcasting(rng, shape), axes, (count,)))
+    expanding, dtype = not large and chance(rng, 0.2), np.int32 if large else np.int16
+
+    def arrays(rng):
+        stops = rng.integers(-1, length + 4, own)
+        starts = {} if expanding else {"starts": stops - rng.integers(-2, longest, own)}
+        return {name: ends.astype(dtype) for name, ends in (starts | {"stops": stops}).items()}
+
+    spelling = f"jp.{{}}_pool(x, jp.Ranges({0 if expanding else 'starts'}, stops)"
+    result, cells = _resized(shape, axes, (count,)), partial(oracle.ranges, shape, axes)
+    taps = length if expanding else min(longest, length)
+    return Windows(shape, axes, result, spelling, {"axes": axes[0]}, cells, taps, arrays)
 
 
 def fractional(rng, statistic, large):

@@ -8,7 +8,8 @@ from tests.generator.calls import Code, is_float
 from tests.generator.oracle_statistics import HUGE, ROUNDING, STATISTICS, TINY, Cells, Near
 from tests.generator.oracle_windows import PADDING, ZERO
 
-FILLS = {"x": 0.0, "weights": 1.0, "where": True}  # what "zeros" pads each array of cells with
+# What "zeros" pads each array of cells with.
+FILLS = {"x": 0.0, "y": 0.0, "scores": 0.0, "weights": 1.0, "where": True}
 SHARED = ("empty", "min_count", *FILLS)  # keywords that mean the same for every statistic
 
 
@@ -90,6 +91,7 @@ def _expect(call, arrays, listing):
         np.where(present, weights, 0),
         (sources == PADDING).sum(1, keepdims=True),
         0.0 if listing.doubts is None else listing.doubts,
+        np.where(present, values.get("y", values.get("scores", values["x"])), 0),
     )
     own = {k: values.get(k, v) for k, v in call.options.items() if k not in SHARED}
     reduced = statistic.reduce(cells, **own)
@@ -99,6 +101,9 @@ def _expect(call, arrays, listing):
     empty = call.options.get("empty", statistic.empty(dtype))
     slack = reduced.value.slack if is_float(dtype) else 0
     value = Near(np.where(defined, reduced.value.value, empty), np.where(defined, slack, 0))
+    if call.statistic == "softmax" and "scores" not in places:  # then x is both
+        both = (reduced.slopes[name] for name in ("x", "scores"))
+        reduced.slopes["x"] = Near(*map(np.add, *both))
     slopes = {}
     for name in reduced.slopes.keys() & places.keys():
         reached = defined & present & real if name in FILLS else defined
@@ -106,8 +111,8 @@ def _expect(call, arrays, listing):
 
     second = defined[:, 0] if statistic.second == "present" else None
     if statistic.second == "indices":
-        winners = np.take_along_axis(sources, reduced.winners, 1)[:, 0].clip(0)
-        where, axes = np.unravel_index(winners, shape), call.windows.axes
+        winners = np.take_along_axis(sources, reduced.winners, 1)[:, 0]
+        where, axes = np.unravel_index(winners.clip(0), shape), call.windows.axes
         flat = np.ravel_multi_index([where[a] for a in axes], [shape[a] for a in axes])
-        second = np.where(defined[:, 0], flat, -1).astype(np.int32)
+        second = np.where(defined[:, 0] & (winners >= 0), flat, -1).astype(np.int32)
     return Expected(dtype, Near(value.value[:, 0], value.slack[:, 0]), second, slopes)

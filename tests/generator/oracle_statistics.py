@@ -30,10 +30,11 @@ class Cells(NamedTuple):
     weights: np.ndarray
     padding: np.ndarray  # how many taps of absent padding each window has
     doubts: np.ndarray | float  # how far off the weights themselves may be
+    y: np.ndarray  # a second array or the scores, or else x again
 
 
 class Near(NamedTuple):
-    """A value and the error allowed. An infinite slack allows anything, where nothing is promised."""
+    """A value and the error allowed. An infinite slack means that nothing is promised."""
 
     value: np.ndarray
     slack: np.ndarray | float = 0.0
@@ -95,31 +96,73 @@ def mean(cells, count_include_pad=False):
 
 
 def blur(cells):
-    """A mean whose weights are the package's own, so only their ratios can be blamed for errors."""
+    """A mean whose weights are the package's own, so that only their ratios count."""
     share = cells.weights / _total(cells.weights)
     (y, slack), slopes, *_ = weighted_sum(cells._replace(weights=share, doubts=TINY))
     return Reduced(Near(y, slack), slopes)
 
 
-def variance(cells, ddof=0):
+def _gaps(cells, x):
+    """The differences from the mean, and a bound on what they are rounded against."""
+    w = cells.weights
+    shifted = x - np.take_along_axis(x, w.argmax(1)[:, None], 1)
+    gaps = np.where(cells.present, shifted - _total(w * shifted) / _total(w), 0)
+    return gaps, abs(gaps) + abs(gaps * (w > 0)).max(1, keepdims=True)
+
+
+def _unfit(cells):
+    """Each square must fit float32."""
+    return (
+        sum((np.isfinite(x) & (x**2 > HUGE)).any(1, keepdims=True) for x in (cells.x, cells.y)) > 0
+    )
+
+
+def covariance(cells, ddof=0):
     w, weight = cells.weights, _total(cells.weights)
-    shifted = cells.x - np.take_along_axis(cells.x, w.argmax(1)[:, None], 1)
-    gaps = np.where(cells.present, shifted - _total(w * shifted) / weight, 0)
-    divisor, spread = weight - ddof, abs(gaps * (w > 0)).max(1, keepdims=True)
-    y = _total(w * gaps**2) / divisor
-    # Each square must fit float32, and so must its product with its weight.
-    unfit = (np.isfinite(cells.x) & (np.maximum(w, 1) * cells.x**2 > HUGE)).any(1, keepdims=True)
-    flushed = TINY * _total(np.maximum(w, 1) * (gaps != 0)) / divisor
-    slack = _unless(unfit, POWERS * y + flushed)
-    reach, wild = abs(gaps) + spread, unfit | ~(abs(y) < HUGE)
-    moved = flushed * w / weight  # by a centre whose own terms were flushed
+    (gx, reach_x), (gy, reach_y), divisor = (
+        _gaps(cells, cells.x),
+        _gaps(cells, cells.y),
+        weight - ddof,
+    )
+    value, size = _total(w * gx * gy) / divisor, np.sqrt(_total(w * gx**2) * _total(w * gy**2))
+    flushed = 8 * TINY * weight / divisor * (size > 0)
+    # A tiny difference is flushed to 0 before it meets a large one.
+    flushed += 8 * TINY * _total(w * (reach_x + reach_y)) / divisor * _total(cells.present)
+    slack = _unless(_unfit(cells), POWERS * size / divisor + flushed)
+    wild = _unfit(cells) | ~(size / divisor < HUGE / 8)
+
+    def slope(gaps, reach):
+        error = w * (POWERS * reach + 8 * TINY * _total(cells.present)) / divisor
+        return Near(w * gaps / divisor, _unless(wild, error))
+
+    in_weights = _unless(wild, (POWERS * reach_x * reach_y + 8 * TINY + slack) / divisor)
+    slopes = {"x": slope(gy, reach_y), "y": slope(gx, reach_x)}
+    slopes["weights"] = Near((gx * gy - value) / divisor, in_weights)
+    return Reduced(Near(value, slack), slopes, divisor > 0)
+
+
+def variance(cells, ddof=0):
+    value, slopes, defined, _ = covariance(cells, ddof)
+    return Reduced(value, slopes | {"x": Near(*(2 * a for a in slopes["x"]))}, defined)
+
+
+def correlation(cells):
+    share = cells.weights / _total(cells.weights)
+    (gx, reach_x), (gy, reach_y) = _gaps(cells, cells.x), _gaps(cells, cells.y)
+    sx, sy = (np.sqrt(_total(share * gaps**2)) for gaps in (gx, gy))
+    u, v, far = gx / sx, gy / sy, reach_x / sx + reach_y / sy
+    r, spoilt = _total(share * u * v), np.isnan(sx + sy)
+    free = _unfit(cells) | (sx > 0) & (sx**2 < TINY / POWERS) | (sy > 0) & (sy**2 < TINY / POWERS)
+    weight = _total(cells.weights)
     slopes = {
-        "x": Near(2 * w * gaps / divisor, _unless(wild, 2 * POWERS * w * reach / divisor + moved)),
+        "x": Near(share * (v - r * u) / sx, _unless(free, 4 * POWERS * share * far / sx)),
+        "y": Near(share * (u - r * v) / sy, _unless(free, 4 * POWERS * share * far / sy)),
         "weights": Near(
-            (gaps**2 - y) / divisor, _unless(wild, (POWERS * reach**2 + TINY + slack) / divisor)
+            (u * v - r * (u**2 + v**2) / 2) / weight, _unless(free, 4 * POWERS * far**2 / weight)
         ),
     }
-    return Reduced(Near(y, slack), slopes, divisor > 0)
+    defined = (weight > 0) & ((sx > 0) & (sy > 0) | spoilt | free)
+    return Reduced(Near(r, _unless(free, POWERS)), slopes, defined)
 
 
 def deviation(cells, ddof=0):
@@ -186,7 +229,36 @@ def logsumexp(cells, temperature=1.0):
     return Reduced(Near(np.where(np.isfinite(top), top + excess, top), slack), slopes)
 
 
+def softmax(cells, temperature=1.0):
+    scores = np.where(cells.present, cells.y, -np.inf)
+    top, counts = scores.max(1, keepdims=True), scores != -np.inf
+    logits = np.where(counts, np.where(scores == top, 0, scores - top) / temperature, -np.inf)
+    share = np.where(counts, np.exp(logits) / _total(np.exp(logits)), 0)
+    x, doubt = np.where(counts, cells.x, 0), POWERS * share + TINY * counts * _total(counts)
+    y, slack = _total(share * x), _magnitude(doubt * x) + TINY * _total(counts)
+    # Infinite values with weights near 0 may give infinity or NaN.
+    unsure = (np.isinf(x) & (share < TINY**0.25)).any(1, keepdims=True) | (
+        slack > POWERS * HUGE / 2
+    )
+    wild, logits = ~np.isfinite(top + y) | unsure, np.where(share > 0, logits, 0)
+    slope, error = (
+        share * (x - y) / temperature,
+        (doubt * abs(x - y) + 2 * share * slack) / temperature,
+    )
+    wild |= (abs(x - y) > HUGE / 4).any(1, keepdims=True)
+    slopes = {
+        "x": Near(share, _unless(wild, doubt)),
+        "scores": Near(slope, _unless(wild, error + TINY / temperature)),
+        "temperature": Near(
+            -_total(slope * logits),
+            _unless(wild, _total((error + TINY / temperature) * (20 - logits))),
+        ),
+    }
+    return Reduced(Near(y, _unless(unsure, slack)), slopes, counts.any(1, keepdims=True))
+
+
 def quantile(cells, q=0.5, method="linear"):
+    q = np.ravel(q)[-1]  # of several, the call keeps the last
     rank = np.maximum(_total(cells.present) - 1, 0) * np.float64(q)
     low, high = np.floor(rank), np.ceil(rank)
     share = {"linear": rank - low, "midpoint": (high - low) / 2}.get(method, 0 * rank)
@@ -254,6 +326,10 @@ STATISTICS = {
     "max": Statistic(greatest, _kept, _lowest),
     "max_with_indices": Statistic(greatest, _kept, _lowest, "indices"),
     "min": Statistic(partial(greatest, sign=-1), _kept, _highest),
+    "min_with_indices": Statistic(partial(greatest, sign=-1), _kept, _highest, "indices"),
+    "softmax": Statistic(softmax),
+    "cov": Statistic(covariance),
+    "corr": Statistic(correlation),
     "sum": Statistic(weighted_sum, _summed),
     "avg": Statistic(mean),
     "lp": Statistic(norm),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-# What a list holds in place of a cell: padding filled with zero, absent padding, and nothing at all.
+# What a list holds in place of a cell: padding filled with zero, absent padding, and nothing.
 # Where two axes disagree, the lowest holds.
 ZERO, PADDING, NOTHING = -1, -2, -3
 
@@ -133,14 +133,37 @@ def _plane(shape, axes):
     return whole(shape, axes, True, [np.zeros(1, int)] * len(shape), {}).sources[0]
 
 
+def _own(array, at):
+    """Each window's entry of an array that broadcasts along any axes."""
+    return array[tuple(i if n > 1 else 0 * i for i, n in zip(at, array.shape, strict=True))]
+
+
 def segments(shape, axes, at, arrays):
-    at, ids = list(at), arrays["ids"].ravel().astype(int)
+    at, ids, plane = list(at), arrays["ids"].astype(int), _plane(shape, axes)
     segment = at.pop(min(axes))
     origins = _origins(shape, axes, _restored(at, axes, len(shape))) + 0 * segment
-    order = np.argsort(ids, kind="stable")
-    turns = _between(*(np.searchsorted(ids[order], segment, side) for side in ("left", "right")))
-    cells = _plane(shape, axes)[order][turns.clip(0)]
-    return Listing(np.where(turns < 0, NOTHING, origins[:, None] + cells), origins)
+    members = [None] * len(origins)
+    for origin in np.unique(origins):
+        own = (
+            ids.ravel()
+            if ids.ndim == len(axes)
+            else _own(ids, np.unravel_index(origin + plane, shape))
+        )
+        for window in np.flatnonzero(origins == origin):
+            members[window] = origin + plane[own == segment[window]]
+    sources = np.full((len(members), max(1, *map(len, members))), NOTHING)
+    for row, cells in zip(sources, members, strict=True):
+        row[: len(cells)] = cells
+    return Listing(sources, origins)
+
+
+def ranges(shape, axes, at, arrays):
+    def ends(array):
+        own = array[at[axes[0]]] if array.ndim == 1 else _own(array, at)
+        return own.astype(int).clip(0, shape[axes[0]])
+
+    starts = arrays.get("starts", 0 * arrays["stops"])
+    return grid(shape, axes, at, [_between(ends(starts), ends(arrays["stops"]))])
 
 
 def fractional(shape, axes, window, size, at, arrays):
