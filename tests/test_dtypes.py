@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
-from tests import oracle
 from tests.helpers import CALLS, assert_close, each, tied, train
 
 REAL = ["bool", "int8", "uint8", "int32", "int64", "float8_e4m3fn", "bfloat16"]
@@ -17,7 +16,11 @@ def test_every_real_dtype(target, name):
     dtype, x64 = name, name in ("uint8", "int64", "float64")
     with jax.enable_x64(x64):
         x = jnp.asarray(np.abs(tied(np.random.default_rng(0), (3, 70, 2))), dtype)
-        windows = oracle.sliding(x.shape, **GEOMETRY)
+        # The first row of windows lies in the padding, and the second holds only x's first row.
+        rows = [np.asarray(x, np.float64)[top:bottom] for top, bottom in ((0, 1), (0, 2), (1, 3))]
+        cells = [[row[:, left : left + 40].reshape(-1, 2) for left in (0, 20)] for row in rows]
+        formulas = {"max": np.max, "min": np.min, "sum": np.sum, "avg": np.mean}
+        formulas["lp"] = np.linalg.norm
         mean = x.dtype if jnp.issubdtype(x.dtype, jnp.floating) else jnp.zeros(()).dtype
         results = {"max": dtype, "min": dtype, "sum": jnp.sum(x).dtype, "avg": mean, "lp": mean}
 
@@ -28,10 +31,13 @@ def test_every_real_dtype(target, name):
 
         values, indices = pools(x)
         for op, result in results.items():
-            expected = oracle.pool(op, np.asarray(x), windows, (0, 1), empty=1).values
+            filled = [[formulas[op](window, axis=0) for window in row] for row in cells]
+            expected = np.array([np.ones((2, 2)), *filled])
             assert values[op].dtype == result
             assert_close(values[op], expected.astype(result))
-        assert_close(indices, oracle.pool("max", np.asarray(x), windows, (0, 1)).indices, 0)
+        assert (indices[0] == -1).all()
+        winners = np.take_along_axis(np.asarray(x).reshape(-1, 2), indices[1:].reshape(-1, 2), 0)
+        assert_close(winners, values["max"][1:].reshape(-1, 2), 0)
 
 
 @pytest.mark.parametrize(

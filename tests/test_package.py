@@ -45,17 +45,10 @@ def test_the_version():
 
 
 # Each layer imports only from itself and from those before it.
-LAYERS = [
-    "_types",
-    "_errors",
-    "_dtypes",
-    "_geometry",
-    "_kernels",
-    "_planning",
-    "_engine",
-    "_reducers",
-]
-LAYERS += ["_checks", "_pools", "__init__", "compat", "__main__"]
+LAYERS = ["_types", "_errors", "_dtypes", "_geometry", "_kinds", "_arrays", "_kernels", "_planning"]
+LAYERS += ["_staging", "_ranking", "_windows", "_cpu", "_reductions", "_statistics", "_run"]
+LAYERS += ["_special", "_checks", "_pools", "__init__", "compat", "__main__"]
+BASICS = {"_types", "_errors", "_dtypes", "_geometry", "_arrays"}
 
 
 def imports():
@@ -82,26 +75,37 @@ def imports():
         yield name, found
 
 
-def test_imports_go_one_way():
-    def layer(module):
-        return module.split(".")[0]
+def layer(module):
+    return module.split(".")[0]
 
+
+def test_imports_go_one_way_between_folders_and_between_files():
     graph = dict(imports())
     graphlib.TopologicalSorter(graph).prepare()  # raises on a cycle
     for module, used in graph.items():
-        assert all(LAYERS.index(layer(other)) <= LAYERS.index(layer(module)) for other in used), (
-            module
-        )
-        if layer(module) == "_reducers":
-            assert not {"_kernels", "_planning", "_geometry"} & set(map(layer, used)), module
-        if layer(module) == "_checks":
-            assert set(map(layer, used)) <= {
-                "_types",
-                "_errors",
-                "_dtypes",
-                "_geometry",
-                "_checks",
-            }, module
+        assert all(LAYERS.index(layer(m)) <= LAYERS.index(layer(module)) for m in used), module
+
+
+def test_statistics_and_reductions_see_only_contracts():
+    contracts = {
+        "_statistics": {"_reductions.pooling", "_reductions.mergeable"},
+        "_reductions": {"_windows.base", "_windows.problem", "_kernels.base"},
+    }
+    for module, used in imports():
+        free = BASICS | {layer(module)} | ({"_planning", "_staging"} if "_red" in module else set())
+        if layer(module) in contracts:
+            assert {m for m in used if layer(m) not in free} <= contracts[layer(module)], module
+
+
+def test_the_tuning_could_be_deleted():
+    users = {module for module, used in imports() if "_cpu" in map(layer, used)}
+    assert {module for module in users if layer(module) != "_cpu"} == {"_run.platforms"}
+
+
+def test_only_the_planner_and_the_tuning_read_thresholds():
+    paths = Path(jp.__file__).parent.rglob("*.py")
+    readers = {path.parent.name for path in paths if ".thresholds" in path.read_text("utf-8")}
+    assert readers == {"_planning", "_cpu"}
 
 
 def signatures():

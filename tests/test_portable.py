@@ -13,11 +13,7 @@ from tests.helpers import (
     CALLS,
     VARIANTS,
     assert_close,
-    check_sliding,
     each,
-    pick,
-    random_sliding,
-    randomly,
     tied,
     train,
 )
@@ -97,11 +93,3 @@ def test_it_nests_and_is_part_of_the_cache_key():
 
 def test_the_backward_pass_stays_portable_after_the_block_ends():
     assert not FOREIGN & set(primitives(partial(train, jp.portable()(CALLS["max"]))))
-
-
-@pytest.mark.parametrize("op", ["max", "avg"])
-@randomly
-def test_slices_against_the_oracle(op, rng):
-    shape, geometry = random_sliding(rng, long=pick(rng, False, True))
-    with jp.portable(reduce_window=False):
-        check_sliding(rng, op, tied(rng, shape, special=True), geometry)

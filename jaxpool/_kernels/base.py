@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxpool._dtypes import counting_dtype
-from jaxpool._geometry import Dimension
+from jaxpool._geometry import Dimension, Sweep
 from jaxpool._types import PyTree
 
 T = TypeVar("T")
@@ -45,6 +45,11 @@ class Kernel(abc.ABC):
     def may_be_empty(self) -> bool:
         """Whether a window may hold no real cell."""
         return True
+
+    @property
+    def covers(self) -> bool:
+        """Whether every cell is known to lie in a window."""
+        return all(isinstance(along, Sweep) and along.covers for along in self.dimensions)
 
     @property
     def overlap(self) -> float:

@@ -106,6 +106,12 @@ class Plan:
             first_tap += kernel.tap_count
         return visits
 
+    @property
+    def may_waste_results(self) -> bool:
+        """Whether a pass may combine cells into an element that no later pass reads."""
+        combined = [n for n, step in enumerate(self.passes[:-1], 1) if not step.copies]
+        return not all(any(v.kernel.covers for v in self.readers(array)) for array in combined)
+
     def readers(self, array: int) -> list[Visit]:
         """The visits that read this array."""
         later = range(array + 1, len(self.passes) + 1)

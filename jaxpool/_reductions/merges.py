@@ -189,6 +189,8 @@ class _Merge:
         if statistic.may_be_undefined:
             defined = statistic.is_defined(summaries[-1])
             live = defined if live is None else live & defined
+        if live is None and self.plan.may_waste_results:  # whose NaN must not reach their cells
+            live = jnp.ones_like(cotangent, bool, (1,) * cotangent.ndim)
         reached = None
         if live is not None:
             live = stretched(live, self._counts(self.plan.passes[-1]))

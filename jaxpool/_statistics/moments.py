@@ -161,7 +161,7 @@ class Correlation(_OfMoments):
 
     def is_defined(self, whole: Moments) -> jax.Array:
         xx, yy, xy = self.central_moments(whole)
-        return ((xx != 0) & (yy != 0)) | (xy != xy)
+        return (whole.weight > 0) & (((xx != 0) & (yy != 0)) | (xy != xy))
 
     def finish(self, whole: Moments, parameter: PyTree) -> jax.Array:
         xx, yy, xy = self.central_moments(whole)

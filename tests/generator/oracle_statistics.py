@@ -153,12 +153,12 @@ def correlation(cells):
     u, v, far = gx / sx, gy / sy, reach_x / sx + reach_y / sy
     r, spoilt = _total(share * u * v), np.isnan(sx + sy)
     free = _unfit(cells) | (sx > 0) & (sx**2 < TINY / POWERS) | (sy > 0) & (sy**2 < TINY / POWERS)
-    weight = _total(cells.weights)
+    weight, wild = _total(cells.weights), free | (np.maximum(sx, sy) > 1e15)
     slopes = {
-        "x": Near(share * (v - r * u) / sx, _unless(free, 4 * POWERS * share * far / sx)),
-        "y": Near(share * (u - r * v) / sy, _unless(free, 4 * POWERS * share * far / sy)),
+        "x": Near(share * (v - r * u) / sx, _unless(wild, 4 * POWERS * share * far / sx)),
+        "y": Near(share * (u - r * v) / sy, _unless(wild, 4 * POWERS * share * far / sy)),
         "weights": Near(
-            (u * v - r * (u**2 + v**2) / 2) / weight, _unless(free, 4 * POWERS * far**2 / weight)
+            (u * v - r * (u**2 + v**2) / 2) / weight, _unless(wild, 4 * POWERS * far**2 / weight)
         ),
     }
     defined = (weight > 0) & ((sx > 0) & (sy > 0) | spoilt | free)

@@ -35,6 +35,7 @@ FENCE = 'inlineable = "false"'
 def test_accelerators_get_no_scatter_and_no_fence(name, platform):
     text = program(CALLS[name], platform)
     assert FENCE not in text
+    assert "f64" not in text
     assert not set(operations(text)) & {"select_and_scatter", "case"}
     # Under JAX_REMAT3, JAX puts a barrier of its own on a checkpoint within a loop.
     assert "optimization_barrier" not in operations(text) or name == "long_fold"
@@ -147,3 +148,15 @@ def test_gradients_repeat_bit_for_bit():
 def test_a_fold_over_a_whole_symbolic_axis():
     pool = partial(jp.fold_pool, window=None, axes=0, init=0.0, apply=jax.numpy.add)
     assert_round_trips(pool, "n, 2", (3, 2), (40, 2))
+
+
+def test_a_long_masked_median_needs_no_float64():
+    def pool(x):
+        return jp.quantile_pool(x, None, 0.07, axes=0, where=x > 0)
+
+    assert "f64" not in program(pool, "tpu", (100_000,))
+
+
+@pytest.mark.parametrize("name", ["avg", "weighted_avg"])
+def test_an_accelerators_means_correct_their_division(name):
+    assert "reduce_precision" in operations(program(CALLS[name], "cuda"))

@@ -1,7 +1,6 @@
 import dataclasses
 import gc
 import weakref
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +8,10 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
-from tests import oracle
-from tests.helpers import assert_close, check, pick, random_cells, random_sliding, randomly, tied
+from tests.generator.check import check
+from tests.generator.draw_calls import chosen_call
+from tests.helpers import assert_close
 
-MAX = {"init": -np.inf, "apply": lambda best, value: jnp.where(value > best, value, best)}
 AVG = {
     "init": {"total": 0, "count": 0.0},
     "apply": lambda state, value: {"total": state["total"] + value, "count": state["count"] + 1},
@@ -20,34 +19,9 @@ AVG = {
 }
 
 
-@pytest.mark.parametrize(("op", "fold"), [("max", MAX), ("avg", AVG)])
-@randomly
-def test_rebuilds(op, fold, rng):
-    shape, geometry = random_sliding(rng, long=pick(rng, False, True))
-    x, options = random_cells(rng, tied(rng, shape), geometry)
-    options = {name: options[name] for name in options.keys() & {"where", "footprint"}}
-    pool = partial(jp.fold_pool, **geometry, **fold, **options)
-    check(rng, pool, op, x, oracle.sliding(shape, **geometry), geometry["axes"], **options)
-
-
-@randomly
-def test_windows_hands_over_the_cells(rng):
-    shape, geometry = random_sliding(rng, long=pick(rng, False, True))
-    x, options = random_cells(rng, tied(rng, shape), geometry)
-    options = {name: options[name] for name in options.keys() & {"where", "footprint"}}
-    windows, axes = oracle.sliding(shape, **geometry), geometry["axes"]
-    check(
-        rng,
-        lambda x: jp.windows(x, **geometry, **options)[0].sum(-1),
-        "sum",
-        x,
-        windows,
-        axes,
-        **options,
-    )
-    cells, present = jp.windows(x, **geometry, **options)
-    least = np.where(present, cells, np.inf).min(-1)
-    assert_close(least, oracle.pool("min", x, windows, axes, **options).values, 0)
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_windows_of_more_taps_than_get_a_slice_each(dilation):
+    check(chosen_call("windows", (150, 2), (0,), (65,), stride=7, dilation=dilation), "native")
 
 
 def test_windows_lists_taps_in_scan_order():

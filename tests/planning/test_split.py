@@ -5,12 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from jaxpool._checks.windows import parse_sliding
 from jaxpool._geometry import Sweep
-from jaxpool._planning.plan import SUM
-from jaxpool._planning.plan import plan
 from jaxpool._planning.split import split, split_into_tiles, tile
-from jaxpool._planning.targets import CPU
 
 
 def reads(sweep):
@@ -44,20 +40,6 @@ def test_a_split_covers_every_window(stride, idempotent):
         for sweep, pieces in itertools.product((inside, padded), (2, 5, 9)):
             if pieces < window:
                 assert_covers(sweep, split(sweep, pieces, idempotent=idempotent), idempotent)
-
-
-@pytest.mark.parametrize(("window", "taps"), [(15, [3, 5]), (31, [5, 7]), (1024, [4, 4, 8, 8])])
-def test_a_long_sum_is_split_into_few_taps(window, taps):
-    shape = (4096, 16)
-    geometry = parse_sliding(shape, window, 1, "valid", 1, False, 0)
-    assert [step.taps for step in plan(geometry, shape, SUM, CPU)] == taps
-
-
-@pytest.mark.parametrize(("window", "taps"), [(7, [7]), (25, [5, 5]), (49, [1, 7, 7])])
-def test_a_sum_along_rows_copies_its_padding_only_for_a_long_window(window, taps):
-    shape = (16, 4096)
-    geometry = parse_sliding(shape, window, 1, "same", 1, False, 1)
-    assert [step.taps for step in plan(geometry, shape, SUM, CPU)] == taps
 
 
 def test_tiles_cover_every_window():

@@ -208,3 +208,11 @@ def test_an_array_that_spans_two_processes(tmp_path):
     halves = [dict(np.load(tmp_path / f"{rank}.npz")) for rank in range(2)]
     for name, expected in zip(("y", "gradient"), train(CALLS["max"], x), strict=True):
         assert_close(np.concatenate([half[name] for half in halves], axis=1), expected, 0)
+
+
+@each(["unpool", "segment_avg", "ranges_median", "lengths_max", "roi_max", "sum"])
+def test_a_program_exported_for_one_device_takes_a_sharded_batch(name):
+    shape = (4, 4, 5, 2)
+    exported = jax.export.export(jax.jit(CALLS[name]))(jax.ShapeDtypeStruct(shape, np.float32))
+    sent = collectives(CALLS[name], shape, mesh_of(AxisType.Auto, (4,)), P("a"), exported.call)
+    assert not sent

@@ -1,0 +1,63 @@
+"""Weighted sums and means."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy import nan
+
+import jaxpool as jp
+from tests.helpers import (
+    assert_close,
+    train,
+)
+
+
+@pytest.mark.parametrize("w", [1e-20, 1e20])
+@pytest.mark.parametrize(("name", "slopes"), [("avg", [-0.5, 0.5]), ("var", [0, 0])])
+def test_the_gradient_in_extreme_weights(name, slopes, w):
+    pool = partial(getattr(jp, f"{name}_pool"), jnp.array([1.0, 3.0]), 2, axes=0)
+    assert_close(train(lambda weights: pool(weights=weights), jnp.full(2, w))[1] * w, slopes)
+
+
+@pytest.mark.parametrize("name", ["sum", "avg", "var", "std", "lp", "gem", "logsumexp", "softmax"])
+def test_a_window_under_min_count_passes_no_gradient(name):
+    x, weights = jnp.array([nan, 1, 2, 3, 4, 6]), jnp.ones(6)
+    options = {"axes": 0, "where": np.arange(6) != 2, "min_count": 3}
+
+    def pool(arrays):
+        weighted = {"weights": arrays[1]} if name in ("sum", "avg", "var", "std") else {}
+        return getattr(jp, f"{name}_pool")(arrays[0], 3, **options, **weighted)
+
+    gradients = np.array(train(pool, (x, weights))[1])
+    assert not gradients[:, :3].any()
+    assert np.isfinite(gradients).all() and gradients[0, 3:].all()
+
+
+def test_a_weighted_mean_is_linear_in_x():
+    pool = partial(jp.avg_pool, window=2, axes=0, weights=np.array([1, 3], np.float32))
+    assert jax.linear_transpose(pool, jnp.ones(2))(jnp.ones(1))[0].tolist() == [0.25, 0.75]
+
+
+def test_weights_may_be_negative_by_rounding():
+    weights = np.cos(np.deg2rad(np.linspace(-90, 90, 181, dtype="f")))
+    assert weights.min() < 0
+    assert_close(jp.avg_pool(jnp.full(181, 2.0), None, axes=0, weights=weights), [2])
+
+
+@pytest.mark.parametrize(
+    ("x", "weights", "total", "mean"),
+    [
+        ("bfloat16", "float32", "bfloat16", "bfloat16"),
+        ("uint8", "float32", "float32", "float32"),
+        ("uint8", "int8", "int32", "float32"),
+        ("complex64", "bool", "complex64", "complex64"),
+    ],
+)
+def test_the_dtypes_of_weighted_pools(x, weights, total, mean):
+    x, weights = jnp.array([200, 100], x), jnp.ones(2, weights)
+    for pool, dtype, value in ((jp.sum_pool, total, 300), (jp.avg_pool, mean, 150)):
+        y = pool(x, 2, axes=0, weights=weights)
+        assert (y.dtype, y.item()) == (dtype, value)

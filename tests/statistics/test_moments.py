@@ -1,0 +1,44 @@
+"""Variance, covariance and correlation at the edges of float32."""
+
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxpool as jp
+from tests.helpers import (
+    assert_close,
+    train,
+)
+
+
+@pytest.mark.parametrize("ddof", [0, 1])
+@pytest.mark.parametrize("length", [4, 100])
+def test_the_squares_must_fit_but_not_their_sum(length, ddof):
+    x = np.resize(np.array([-1e19, 1e19], np.float32), length)
+    y, gradient = train(partial(jp.std_pool, window=length, axes=0, ddof=ddof), x)
+    assert_close(y / 1e19, [(length / (length - ddof)) ** 0.5])
+    assert_close(gradient * (length * (length - ddof)) ** 0.5, x / 1e19)
+
+
+def test_a_tiny_spread_in_a_long_window():
+    x = np.resize(np.array([-1e-18, 1e-18], np.float32), 10**4)
+    assert_close(jp.std_pool(x, jp.Segments(np.zeros(len(x), int), 1)) * 1e18, [1])
+
+
+def test_the_correlation_of_prices():
+    prices = (5000 + np.random.default_rng(0).standard_normal((2, 200)).cumsum(1)).astype("float32")
+    expected = [np.corrcoef(prices[:, i : i + 20].astype(float))[0, 1] for i in range(181)]
+    assert_close(jp.corr_pool(*prices, 20, stride=1, axes=0), expected, 2e-5)
+
+
+def test_a_correlation_never_passes_1():
+    x = np.random.default_rng(0).standard_normal(2000, np.float32)
+    assert abs(jp.corr_pool(x, -3 * x, 5, stride=1, axes=0)).max() == 1
+
+
+def test_x_broadcasts_against_y_and_their_dtypes_promote():
+    x, y = np.array([[1], [3]], np.uint8), jnp.array([[1, 5], [3, 1]], jnp.bfloat16)
+    found = jp.cov_pool(x, y, 2, axes=0, weights=np.ones((1, 2), np.float32))
+    assert (found.dtype, found.tolist()) == (jnp.bfloat16, [[1, -2]])

@@ -1,0 +1,58 @@
+"""Ranges, in cases that the generator never draws."""
+
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxpool as jp
+from tests.helpers import (
+    assert_close,
+    each,
+    scratch_of,
+    tied,
+    train,
+)
+
+
+def test_small_cases():
+    x = np.array([1, 2, 4, 8, 16])
+    ranges = jp.Ranges([0, 0, 2, 2, 2], [1, 2, 3, 4, 5])
+    assert jp.sum_pool(x, ranges, axes=0).tolist() == [1, 3, 4, 12, 28]
+    assert jp.sum_pool(x, jp.Ranges(-(2**40), 2**40), axes=0).tolist() == [31]
+    assert jp.sum_pool(x, jp.Ranges([], []), axes=0).shape == (0,)
+    assert jp.max_pool(x[:0], ranges, axes=0, empty=7).tolist() == [7] * 5
+    assert jp.output_shape((None, 5), ranges, axes=1) == (None, 5)
+
+
+@pytest.mark.parametrize("length", [1, 3, 4, 16, 21, 64])
+def test_every_range_of_an_axis_has_its_sum_and_its_first_maximum(length):
+    starts, stops = (ends.ravel() for ends in np.mgrid[: length + 1, : length + 1])
+    x, ranges = tied(np.random.default_rng(0), (length,)), jp.Ranges(starts, stops)
+    cells = [(a, x[a:b]) for a, b in zip(starts, stops, strict=True)]
+    assert jp.sum_pool(x, ranges, axes=0).tolist() == [own.sum() for _, own in cells]
+    winners = [a + own.argmax() if len(own) else -1 for a, own in cells]
+    assert jp.max_pool_with_indices(x, ranges, axes=0)[1].tolist() == winners
+
+
+def test_zeros_of_either_sign_tie():
+    median = partial(jp.median_pool, window=jp.Ranges(0, 3), axes=0)
+    assert train(median, jnp.array([0.0, -0.0, -0.0]))[1].tolist() == [1, 0, 0]
+
+
+def test_an_expanding_sum_and_its_gradient_do_not_drift():
+    ends = np.arange(1, 200_001)
+    tenths = np.full(len(ends), 0.1, np.float32)
+    y, gradient = train(partial(jp.sum_pool, window=jp.Ranges(0, ends), axes=0), tenths, tenths)
+    assert_close(y * 10, ends)
+    assert_close(gradient * 10, ends[::-1])
+
+
+@each(["sum", "max", "std", "median"], slow=["max", "std"])
+def test_a_million_ranges_and_their_gradient_fit_in_memory(name):
+    def step(x, starts, stops):
+        ranges = jp.Ranges(starts.astype(np.int32), stops.astype(np.int32))
+        return train(partial(getattr(jp, f"{name}_pool"), window=ranges, axes=0), x)
+
+    assert scratch_of(step, *[(10**6,)] * 3) < 300e6
