@@ -9,7 +9,7 @@ from tests.targets import TARGETS
 
 
 def seeds():
-    """Each pair of a statistic and a kind of window runs on every target: on one of them quickly."""
+    """Each pair of a statistic and a kind of window runs on every target, mostly in CI."""
     for number, target in enumerate(TARGETS):
         for turn in range(len(TURNS)):
             quick = turn % len(TARGETS) == number or (target == "cpu-tiny" and turn % 3 == 0)

@@ -36,7 +36,7 @@ FOR_EVERY_STATISTIC = each(STATISTICS, slow=set(STATISTICS) - set(QUICK))
 
 def program(call, target):
     with on(target):
-        return jax.jit(call).lower(call.draws[0]).as_text()
+        return jax.jit(lambda arrays: call(arrays)).lower(call.draws[0]).as_text()
 
 
 def call_of(name, shape, axes, window, masked=False, **keywords):

@@ -141,13 +141,14 @@ def test_vmap_over_boxes_and_over_images(pool):
 
 @pytest.mark.parametrize("pool", POOLS)
 def test_vmap_over_boxes_copies_no_image(pool):
-    def batched(x, boxes):
-        return train(lambda x: pool(x, boxes, (7, 7)), x)
+    def batched(x, boxes, cotangent):
+        return train(lambda x: pool(x, boxes, (7, 7)), x, cotangent)
 
-    def mapped(x, boxes):
-        return train(lambda x: jax.vmap(lambda box: pool(x, box[None], (7, 7)))(boxes), x)
+    def mapped(x, boxes, cotangent):
+        each = jax.vmap(lambda x, box: pool(x, box[None], (7, 7))[0], (None, 0))
+        return train(lambda x: each(x, boxes), x, cotangent)
 
-    shapes = (200, 190, 256), (1000, 4)
+    shapes = (200, 190, 256), (1000, 4), (1000, 7, 7, 256)
     assert scratch_of(mapped, *shapes) <= 1.5 * scratch_of(batched, *shapes)
 
 

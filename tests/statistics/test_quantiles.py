@@ -48,7 +48,7 @@ def test_a_masked_quantile_has_numpys_rank(method):
 @pytest.mark.parametrize("method", ["linear", "midpoint"])
 def test_the_middle_of_two_large_values(method):
     x = np.array([3e38, 3.2e38, -3e38, 3.2e38], np.float32)
-    assert_close(jp.median_pool(x, 2, axes=0, method=method) / 1e38, [3.1, 0.1])
+    assert_close(jp.median_pool(x, 2, axes=0, method=method), [3.1e38, 1e37])
 
 
 def test_several_q_go_on_a_new_first_axis():
