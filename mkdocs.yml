@@ -1,16 +1,27 @@
 site_name: jaxpool
 theme: readthedocs
+exclude_docs: pictures/*.py
 nav:
-  - index.md
-  - semantics.md
-  - recipes.md
-  - api.md
-  - porting.md
-  - performance.md
-  - devices.md
-  - converters.md
-  - design.md
-  - contributing.md
+  - Home: index.md
+  - getting-started.md
+  - Guide:
+      - semantics.md
+      - kinds.md
+      - statistics.md
+      - boxes.md
+      - arrays.md
+      - recipes.md
+      - traps.md
+      - porting.md
+  - Speed and deployment:
+      - performance.md
+      - Benchmark results: benchmark-results.md
+      - devices.md
+      - converters.md
+  - Reference:
+      - api.md
+      - design.md
+      - contributing.md
 validation:
   anchors: warn
   omitted_files: warn
@@ -21,6 +32,7 @@ plugins:
       handlers:
         python:
           options:
+            heading_level: 3
             separate_signature: true
             show_root_heading: true
             show_source: false
