@@ -12,16 +12,18 @@ from jaxpool._types import Listed
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Bins:
-    """A given number of windows that cover each pooled axis, as in adaptive pooling.
+    """A `window` that cuts each pooled axis into a given number of parts, as adaptive pooling does.
 
-    Bin `i` of `size` over `n` cells is `[floor(i * n / size), ceil((i + 1) * n / size))`, as in
-    PyTorch. By default the pooled axes are the `len(size)` axes before the last.
+    On an axis of length `n`, bin `i` is the slice from `floor(i * n / size)` to
+    `ceil((i + 1) * n / size)`, as in PyTorch. So neighbouring bins can share an element. Unless the
+    pool is given `axes`, it pools the `len(size)` axes before the last.
 
     Attributes:
-        size: The number of bins along each pooled axis, or None to keep an axis's length. A single
-            value needs `axes`. It can't be traced.
-        lengths: For a padded batch, the true lengths of each row of axis 0: shape `(B,)`, or
-            `(B, len(axes))`. Each row gets the bins that it would get alone. They may be traced.
+        size: The number of bins along each pooled axis. None keeps an axis's length. If it is a
+            single value, the pool needs `axes`. It can't be traced.
+        lengths: For a padded batch along axis 0, the true length of each example. The shape is
+            `(batch,)`, or `(batch, len(axes))` if several axes are pooled. Each example then gets
+            the bins that it would get without its padding. The lengths may be traced.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -42,17 +44,19 @@ class Bins:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Segments:
-    """Windows that each cell names by an id, such as the graph that a node belongs to.
+    """A `window` that groups the elements by an id, such as the graph that each node belongs to.
 
-    The result has one axis of length `count` in place of the pooled axes, where the first of them
-    was. By default the pooled axis is 0.
+    The result has one output for each id from 0 to `count - 1`. Unless the pool is given `axes`, it
+    pools axis 0. Several pooled axes merge into one axis of segments, which stands where the
+    leftmost of them was: pooling axes 1 and 2 of `(batch, height, width, channels)` gives
+    `(batch, count, channels)`.
 
     Attributes:
-        ids: Each cell's segment, in any order. Ids outside `[0, count)` are dropped. They may be
-            traced. Give them one axis for each pooled axis, in the order of `axes`. Or give them
-            x's rank, and let them broadcast along the other axes: each example or channel can then
-            have segments of its own.
-        count: How many segments there are. It can't be traced, but may be symbolic.
+        ids: The segment of each element, as integers that needn't be sorted and may be traced. An
+            id outside `range(count)`, such as -1, leaves its element out. Give `ids` one axis for
+            each pooled axis, in the order of `axes`. Or, for each example or channel to have its
+            own segments, give it as many axes as x; those that aren't pooled may have length 1.
+        count: The number of segments. It can't be traced, but may be symbolic in `jax.export`.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -67,17 +71,17 @@ class Segments:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Ranges:
-    """Windows along one axis that each have their own ends, such as the last 30 days.
+    """A `window` that lists a start and a stop for each output, such as those of the last 30 days.
 
-    Window `i` is the cells from `starts[i]` up to, but not including, `stops[i]`. What lies outside
-    the axis is left out, so a negative number doesn't count from the end. Windows may be empty,
-    overlap, and come in any order. The pool needs `axes`, to name the axis.
+    Window `i` is the slice from `starts[i]` up to, but not including, `stops[i]`, along the one
+    axis that the pool's `axes` must name. Windows may be empty, overlap, and come in any order. The
+    part of a window outside the array is left out, so a negative number doesn't count from the end.
 
     Attributes:
-        starts: One int for all the windows, or a 1-D array with one for each. Or an array of x's
-            rank that broadcasts along the other axes, which gives each example ranges of its own.
-            They may be traced.
-        stops: Likewise.
+        starts: Where the windows start: one int for all of them, or a 1-D array with one for each.
+            For each example to have its own ranges, pass an array with as many axes as x, which
+            lists them along the pooled axis and broadcasts along the others. It may be traced.
+        stops: Where the windows stop, in any of the same forms.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp

@@ -1,4 +1,4 @@
-"""The familiar spellings of pools over `Bins`."""
+"""The adaptive and global pools, which are shorthands for pools over `Bins`."""
 
 import jax
 from jax.typing import ArrayLike
@@ -26,21 +26,24 @@ def adaptive_avg_pool(
     weights: ArrayLike | None = None,
     lengths: Listed | None = None,
 ) -> jax.Array:
-    """The average of each of `size` bins: `avg_pool(x, Bins(size, lengths))`.
+    """Average pooling to a given output size. It is short for `avg_pool(x, Bins(size, lengths))`.
 
-    Bin `i` of `o` over `n` cells is `[floor(i * n / o), ceil((i + 1) * n / o))`, as in PyTorch.
-    There may be more bins than cells. Dtypes are those of [`avg_pool`][jaxpool.avg_pool].
+    [`Bins`][jaxpool.Bins] says where the bins lie, which is as in PyTorch. There may be more bins
+    than elements. Floating input keeps its dtype, and integers give the default float.
 
     Args:
         x: The array to pool.
-        size: The result's length along each pooled axis, or None to keep an axis's length. A
-            single value needs `axes`.
-        axes: The pooled axes. By default, the `len(size)` axes before the last.
-        where: A boolean mask of x's rank that broadcasts to it. False cells are absent.
-        empty: The value of a bin with no cell. By default, 0.
-        weights: Each cell's weight, as in [`avg_pool`][jaxpool.avg_pool].
-        lengths: For a padded batch, the true lengths of each row of axis 0: shape `(B,)`, or
-            `(B, len(axes))`. Each row gets the bins that it would get alone. They may be traced.
+        size: The result's length along each pooled axis. None keeps an axis's length. A single
+            value needs `axes`.
+        axes: The axes to pool. By default the last axis is taken to be the channels, and the
+            `len(size)` axes before it are pooled.
+        where: A boolean mask with as many axes as x, which broadcasts to it. Elements where it is
+            False are left out, even if they are NaN.
+        empty: The output for a bin that has no element left. It defaults to 0.
+        weights: A weight for each element of x, as in [`avg_pool`][jaxpool.avg_pool].
+        lengths: For a padded batch along axis 0, the true length of each example. The shape is
+            `(batch,)`, or `(batch, len(axes))` if several axes are pooled. Each example then gets
+            the bins that it would get without its padding. The lengths may be traced.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -62,10 +65,10 @@ def adaptive_max_pool(
     empty: ArrayLike | None = None,
     lengths: Listed | None = None,
 ) -> jax.Array:
-    """The first greatest value in each of `size` bins.
+    """Max pooling to a given output size. It is short for `max_pool(x, Bins(size, lengths))`.
 
-    It takes the arguments of [`adaptive_avg_pool`][jaxpool.adaptive_avg_pool] except `weights`,
-    and `empty` defaults to the dtype's lowest value.
+    The arguments are those of [`adaptive_avg_pool`][jaxpool.adaptive_avg_pool], except that there
+    are no `weights`, and `empty` defaults to the dtype's lowest value.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -87,9 +90,9 @@ def adaptive_max_pool_with_indices(
     empty: ArrayLike | None = None,
     lengths: Listed | None = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """The values of [`adaptive_max_pool`][jaxpool.adaptive_max_pool], and where they are.
+    """The result of [`adaptive_max_pool`][jaxpool.adaptive_max_pool], and each maximum's index.
 
-    Indices are those of [`max_pool_with_indices`][jaxpool.max_pool_with_indices].
+    The indices are as in [`max_pool_with_indices`][jaxpool.max_pool_with_indices].
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -112,15 +115,18 @@ def global_avg_pool(
     empty: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> jax.Array:
-    """The average over whole axes. Dtypes are those of [`avg_pool`][jaxpool.avg_pool].
+    """The mean over whole axes.
+
+    Floating input keeps its dtype, and integers give the default float.
 
     Args:
         x: The array to pool.
-        axes: The pooled axes.
-        keepdims: Whether they stay in the result, with length 1.
-        where: A boolean mask of x's rank that broadcasts to it. False cells are absent.
-        empty: The value where no cell is left. By default, 0.
-        weights: Each cell's weight, as in [`avg_pool`][jaxpool.avg_pool].
+        axes: The axes to pool.
+        keepdims: Whether the pooled axes stay in the result, with length 1.
+        where: A boolean mask with as many axes as x, which broadcasts to it. Elements where it is
+            False are left out, even if they are NaN.
+        empty: The output where no element is left. It defaults to 0.
+        weights: A weight for each element of x, as in [`avg_pool`][jaxpool.avg_pool].
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -142,11 +148,11 @@ def global_max_pool(
     where: ArrayLike | None = None,
     empty: ArrayLike | None = None,
 ) -> jax.Array:
-    """The greatest value over whole axes.
+    """The maximum over whole axes.
 
-    It takes the arguments of [`global_avg_pool`][jaxpool.global_avg_pool] except `weights`, and
-    `empty` defaults to the dtype's lowest value. The first maximum gets the whole gradient, where
-    `jnp.max` splits it.
+    If several elements tie, the first one gets the whole gradient, whereas `jnp.max` splits it
+    among them. The arguments are those of [`global_avg_pool`][jaxpool.global_avg_pool], except that
+    there are no `weights`, and `empty` defaults to the dtype's lowest value.
 
     Examples:
         >>> import jax, jax.numpy as jnp, jaxpool as jp

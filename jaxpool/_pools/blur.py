@@ -27,9 +27,10 @@ def blur_pool(
 ) -> jax.Array:
     """Anti-aliased downsampling (Zhang, 2019): a mean with binomial weights, such as 1 2 1.
 
-    Its arguments mean what those of [`avg_pool`][jaxpool.avg_pool] do, but the stride defaults to
-    2, and the padding to `((window - 1) // 2, window // 2)`, reflected. Absent cells drop out of
-    the weights' total.
+    The arguments mean what they do in [`avg_pool`][jaxpool.avg_pool], but have other defaults. The
+    stride is 2. The padding is `(window - 1) // 2` before and `window // 2` after, and is filled by
+    reflection. If a mask leaves elements out, the mean divides by the weights of those that remain.
+    The window must be a sliding one, of at most 1,024 elements along each axis.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp

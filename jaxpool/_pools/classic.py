@@ -32,33 +32,42 @@ def max_pool(
     footprint: ArrayLike | None = None,
     min_count: Int = 1,
 ) -> jax.Array:
-    """The greatest value in each window.
+    """The maximum of each window.
 
-    A window's winner is its first greatest cell, scanning row-major over `axes`, and it gets the
-    whole gradient. NaN beats every number. Padding and masked cells never win.
+    If several elements tie, the first one gets the whole gradient. "First" is in scan order: row by
+    row, with the last axis in `axes` moving fastest. NaN beats every number. Masked elements are
+    left out of their windows, and by default so is padding.
 
     Args:
-        x: An array of any real dtype.
-        window: The window's length along each pooled axis, or None for all of an axis. A single
-            value needs `axes`. For windows that don't slide, pass [`Bins`][jaxpool.Bins],
-            [`Segments`][jaxpool.Segments] or [`Ranges`][jaxpool.Ranges]. Those refuse `stride`,
+        x: The array to pool, of any real dtype.
+        window: The window's size (kernel size) along each pooled axis. None spans a whole axis. A
+            single value needs `axes`. For windows that don't slide, pass [`Bins`][jaxpool.Bins],
+            [`Segments`][jaxpool.Segments] or [`Ranges`][jaxpool.Ranges], and leave out `stride`,
             `padding`, `dilation`, `ceil_mode`, `pad_mode` and `footprint`.
-        stride: The step between windows. **It defaults to the window**, and not to 1.
-        padding: `"valid"`, `"same"`, `"same_lower"`, `"causal"` or an int. Or, for each pooled
-            axis, one of those or a `(before, after)` pair.
-        dilation: The step between the cells of a window.
+        stride: The step from one window to the next. **It defaults to the window's size**, and not
+            to 1.
+        padding: What to add at the ends of each pooled axis. `"valid"` adds nothing. `"same"` adds
+            enough for `ceil(length / stride)` outputs, with an odd position after the array, and
+            `"same_lower"` puts that one before it. `"causal"` pads only the front, so that no
+            window looks ahead. An int adds that many at both ends. Or pass a sequence that has one
+            of these, or a `(before, after)` pair, for each pooled axis.
+        dilation: The step between the elements within a window.
         ceil_mode: Whether to keep a last window that hangs over the end.
-        axes: The pooled axes. By default, the `len(window)` axes before the last, as in NHWC.
-            For NCHW, pass `(-2, -1)`.
-        pad_mode: `"ignore"` leaves the padding absent. `"zeros"`, `"edge"`, `"reflect"`,
-            `"symmetric"` and `"wrap"` fill it as `numpy.pad` does. One name, or one per axis.
-        where: A boolean mask of x's rank that broadcasts to it. False cells are absent.
-        empty: The value of a window with no cell. By default, the dtype's lowest.
-        footprint: A concrete boolean array of the window's shape. Its False taps are absent.
-        min_count: A window with fewer cells than this gives `empty`.
+        axes: The axes to pool. By default the last axis is taken to be the channels, and the
+            `len(window)` axes before it are pooled. For channels-first images, pass `(-2, -1)`.
+        pad_mode: What the padding holds. With `"ignore"` it is left out of the windows. `"zeros"`,
+            `"edge"`, `"reflect"`, `"symmetric"` and `"wrap"` fill it as `numpy.pad` does. Pass one
+            name, or one for each pooled axis.
+        where: A boolean mask with as many axes as x, which broadcasts to it. Elements where it is
+            False are left out, even if they are NaN.
+        empty: The output for a window that has no element left. It defaults to the dtype's lowest
+            value, which is -inf for floats. Such a window passes no gradient.
+        footprint: A boolean array of the window's shape, for a window that isn't a rectangle. Its
+            False positions are left out. It can't be traced.
+        min_count: A window with fewer elements than this gives `empty`.
 
     Returns:
-        An array of x's dtype, with the shape that `output_shape` gives.
+        An array of x's dtype, whose shape [`output_shape`][jaxpool.output_shape] gives.
 
     Examples:
         >>> import jax, jax.numpy as jnp, jaxpool as jp
@@ -92,10 +101,11 @@ def min_pool(
     footprint: ArrayLike | None = None,
     min_count: Int = 1,
 ) -> jax.Array:
-    """The least value in each window.
+    """The minimum of each window.
 
-    It takes the arguments of [`max_pool`][jaxpool.max_pool]. The first least cell wins, NaN beats
-    every number, and `empty` defaults to the dtype's highest value.
+    If several elements tie, the first one gets the whole gradient. A window that holds NaN gives
+    NaN. The arguments are those of [`max_pool`][jaxpool.max_pool], except that `empty` defaults to
+    the dtype's highest value.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -127,9 +137,12 @@ def sum_pool(
 ) -> jax.Array:
     """The sum of each window.
 
-    It takes the arguments of [`max_pool`][jaxpool.max_pool], and complex input too. The result has
-    the dtype that `jnp.sum` gives, and `empty` defaults to 0. 16-bit floats add up in float32.
-    `weights`, a real array of x's rank that broadcasts to it, makes it the sum of `weights * x`.
+    The result has the dtype that `jnp.sum` gives. 16-bit floats are added in float32, and x may be
+    complex. `empty` defaults to 0. The other arguments are those of [`max_pool`][jaxpool.max_pool].
+
+    Args:
+        weights: A weight for each element of x, with as many axes as x, which broadcasts to it. The
+            result is then the sum of `weights * x`. Weights are real, and may be negative.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -160,17 +173,18 @@ def avg_pool(
     count_include_pad: bool = False,
     weights: ArrayLike | None = None,
 ) -> jax.Array:
-    """The sum of each window, divided by its number of cells.
+    """The mean of each window.
 
-    It takes the arguments of [`max_pool`][jaxpool.max_pool], and complex input too. `empty`
-    defaults to 0. With `count_include_pad=True` the divisor counts the padding as well, but never
-    masked cells or ceil mode's overhang.
+    By default, neither padding nor masked elements count toward the divisor. Floating input keeps
+    its dtype, and integers give the default float. 16-bit floats are added in float32, and x may be
+    complex. `empty` defaults to 0. The other arguments are those of [`max_pool`][jaxpool.max_pool].
 
-    `weights`, a real array of x's rank that broadcasts to it and is not negative, makes it
-    `sum(weights * x) / sum(weights)`. Weights that total 0 give `empty`.
-
-    Floating dtypes stay, and 16-bit ones add up in float32. Integers and bool give the default
-    float.
+    Args:
+        count_include_pad: Whether the divisor counts the padding too, as in PyTorch and Flax. It
+            never counts masked elements, or the part of a window that hangs over in ceil mode.
+        weights: A weight for each element of x, with as many axes as x, which broadcasts to it. The
+            result is then `sum(weights * x) / sum(weights)`. Weights must not be negative, and a
+            window whose weights add up to 0 gives `empty`.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -214,12 +228,15 @@ def lp_pool(
 ) -> jax.Array:
     """The p-norm of each window: `sum(abs(x) ** p) ** (1 / p)`.
 
-    It takes the arguments of [`max_pool`][jaxpool.max_pool], and gives the dtypes of
-    [`avg_pool`][jaxpool.avg_pool]. The powers don't overflow where the result fits, and a cell that
-    holds 0 gets a gradient of 0.
+    It doesn't overflow unless the result does. An element that is 0 gets a gradient of 0, and not
+    NaN. Floating input keeps its dtype, and integers give the default float. `empty` defaults to 0.
+    The other arguments are those of [`max_pool`][jaxpool.max_pool].
 
-    `p` is positive, and `inf` gives the first greatest magnitude. A Python number is compiled in.
-    A JAX array may be traced and learned, and may differ along the axes that aren't pooled.
+    Args:
+        p: A positive number. With `inf`, the first element of the greatest magnitude wins. Each new
+            Python number compiles a new program, so pass a JAX array to vary or learn it. An array
+            must broadcast to x and have length 1 along the pooled axes, as one `p` for each channel
+            does.
 
     Examples:
         >>> import jax, jax.numpy as jnp, jaxpool as jp

@@ -33,22 +33,27 @@ def fold_pool(
     where: ArrayLike | None = None,
     footprint: ArrayLike | None = None,
 ) -> PyTree:
-    """Pools with a reduction of your own.
+    """Pools each sliding window with a reduction of your own.
 
-    Each window starts from `init`, takes `state = apply(state, value)` over the cells that are
-    present, in scan order, and gives `aggregate(state)`. Both functions work elementwise, on all
-    windows at once. The other arguments are those of [`max_pool`][jaxpool.max_pool].
+    Each window's state starts as `init`, and becomes `apply(state, element)` for each of its
+    elements, row by row. Masked elements are skipped, and by default so is padding. The output is
+    `aggregate(state)`. Both functions run on all windows at once, so they must work elementwise.
+    The other arguments are those of [`max_pool`][jaxpool.max_pool].
 
     The state has the dtypes that `init` and `apply` give it, so a sum of bfloat16 values rounds at
-    every step unless `init` is a float32. As with `lax.scan`, the compiled program is kept while
-    the functions live: define them once, outside a loop of eager calls.
+    every step unless `init` is a float32.
+
+    As with `lax.scan`, the functions are traced once, and the program is reused whenever the same
+    function objects are passed again. So define them outside any loop of eager calls. And don't
+    change in place what they read, such as a module's parameters: the program won't see it.
 
     Args:
         x: The array to pool.
-        window: The window's length along each pooled axis.
-        init: The state of a window with no cell: a scalar, or a pytree of scalars.
-        apply: Takes a state and a value, and returns the next state.
-        aggregate: Takes the last state, and returns the result. By default, that state itself.
+        window: The window's size along each pooled axis.
+        init: The state before the first element: a scalar, or a pytree of scalars.
+        apply: Takes a state and an element, and returns the next state.
+        aggregate: Takes the last state, and returns the output. By default, the output is that
+            state.
 
     Examples:
         A windowed variance, by Welford's method:
@@ -94,14 +99,16 @@ def windows(
     where: ArrayLike | None = None,
     footprint: ArrayLike | None = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """The cells of each window, for any other statistic.
+    """The elements of each sliding window, from which you can compute any statistic.
 
-    It takes the arguments of [`max_pool`][jaxpool.max_pool]. Unlike the pools, it needs memory for
-    every tap of every window.
+    Unlike a pool, it needs memory for a copy of every window. The arguments are those of
+    [`max_pool`][jaxpool.max_pool].
 
     Returns:
-        The cells, and whether each is present. Both have the output's shape and one more axis,
-            last: the taps in scan order, or a footprint's True ones. Absent cells hold 0.
+        The elements, and a boolean array that says which of them are present. Both have a pool's
+            output shape plus a new last axis, which lists the window's positions row by row (with a
+            footprint, only its True ones). An element that is masked, or in padding that `pad_mode`
+            ignores, holds 0 and is not present.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp

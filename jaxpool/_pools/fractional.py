@@ -16,18 +16,20 @@ from jaxpool._statistics.extreme import Extreme, ExtremeWithIndices
 def fractional_max_pool(
     key: jax.Array, x: ArrayLike, window: Ints, size: Ints, *, axes: Ints | None = None
 ) -> jax.Array:
-    """The first greatest value in each of `size` windows, at pseudo-random positions.
+    """Max pooling that shrinks an axis by any factor, with windows at slightly random steps.
 
-    This is Graham's method as PyTorch has it. With `a = (length - window) / (size - 1)`, and one
-    uniform `u` for each pooled axis of each plane, window `i` starts at
-    `floor((i + u) * a) - floor(u * a)`, and the last one ends where the axis does.
+    This is Graham's method (2014), as PyTorch has it. The mean step is
+    `a = (length - window) / (size - 1)`. Window `i` starts at `floor((i + u) * a) - floor(u * a)`,
+    except that the last one ends where the axis does. `u` is a uniform random number, drawn for
+    each pooled axis of each example and channel.
 
     Args:
         key: A JAX random key.
-        x: An array of any real dtype.
-        window: The window's length along each pooled axis.
+        x: The array to pool, of any real dtype.
+        window: The window's size along each pooled axis.
         size: The result's length along each pooled axis, at most `length - window + 1`.
-        axes: The pooled axes. By default, the `len(size)` or `len(window)` axes before the last.
+        axes: The axes to pool. By default the last axis is taken to be the channels, and the
+            `len(size)` or `len(window)` axes before it are pooled.
 
     Examples:
         >>> import jax, jax.numpy as jnp, jaxpool as jp
@@ -44,9 +46,9 @@ def fractional_max_pool(
 def fractional_max_pool_with_indices(
     key: jax.Array, x: ArrayLike, window: Ints, size: Ints, *, axes: Ints | None = None
 ) -> tuple[jax.Array, jax.Array]:
-    """The values of [`fractional_max_pool`][jaxpool.fractional_max_pool], and where they are.
+    """The result of [`fractional_max_pool`][jaxpool.fractional_max_pool], and each maximum's index.
 
-    Indices are those of [`max_pool_with_indices`][jaxpool.max_pool_with_indices].
+    The indices are as in [`max_pool_with_indices`][jaxpool.max_pool_with_indices].
 
     Examples:
         >>> import jax, jax.numpy as jnp, jaxpool as jp
@@ -65,7 +67,10 @@ def fractional_max_pool_with_indices(
 def fractional_max_pool_from_samples(
     samples: ArrayLike, x: ArrayLike, window: Ints, size: Ints, *, axes: Ints
 ) -> tuple[jax.Array, jax.Array]:
-    """Values and indices for given `u`, shaped as the other axes and then one per pooled axis."""
+    """Values and indices, with the random numbers `u` given as `samples` and not drawn from a key.
+
+    `samples` has x's unpooled axes, and then one axis with an entry for each pooled axis.
+    """
     x = parse_real(x)
     options = (ExtremeWithIndices(), *parse_fractional(x.shape, window, size, axes))
     return launch("fractional_max_pool", from_samples, options, Layout(), x, samples)

@@ -28,14 +28,15 @@ def max_pool_with_indices(
     footprint: ArrayLike | None = None,
     min_count: Int = 1,
 ) -> tuple[jax.Array, jax.Array]:
-    """The greatest value in each window, and where it is.
+    """The maximum of each window, and its index in the input.
 
-    It takes the arguments of [`max_pool`][jaxpool.max_pool].
+    The arguments are those of [`max_pool`][jaxpool.max_pool].
 
     Returns:
-        The values, and each winner's int32 index: flat and row-major over `axes` of the unpadded
-            input. A winner that `pad_mode` copied has the index of the cell that it copies. A
-            window that gives `empty`, or whose winner is a zero of the padding, has -1.
+        The maxima, and their int32 indices. An index counts through the pooled axes of x, flattened
+            in the order of `axes`: for an image it is `row * width + column`, whatever the padding.
+            If the maximum is a copy that `pad_mode` made, the index is that of the original. It is
+            -1 if the maximum is a zero of the padding, or if the window gives `empty`.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -67,10 +68,10 @@ def min_pool_with_indices(
     footprint: ArrayLike | None = None,
     min_count: Int = 1,
 ) -> tuple[jax.Array, jax.Array]:
-    """The least value in each window, and where it is.
+    """The minimum of each window, and its index in the input.
 
-    It takes the arguments of [`min_pool`][jaxpool.min_pool], and gives indices as
-    [`max_pool_with_indices`][jaxpool.max_pool_with_indices] does.
+    The arguments are those of [`min_pool`][jaxpool.min_pool]. The indices are as in
+    [`max_pool_with_indices`][jaxpool.max_pool_with_indices].
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp

@@ -39,12 +39,17 @@ def var_pool(
 ) -> jax.Array:
     """The variance of each window: `sum(w * (x - mean) ** 2) / (sum(w) - ddof)`.
 
-    It takes the arguments of [`max_pool`][jaxpool.max_pool], and the weights and dtypes of
-    [`avg_pool`][jaxpool.avg_pool]. Without weights, `w` is 1. A divisor of 0 or less gives `empty`,
-    which defaults to 0.
+    It is never negative, is exactly 0 for a constant window, and stays accurate when the values are
+    far from zero. Their squares must fit in float32, or in x's dtype if that is wider. Floating
+    input keeps its dtype, and integers give the default float. `empty` defaults to 0. The other
+    arguments are those of [`max_pool`][jaxpool.max_pool].
 
-    It is never negative, is exactly 0 for a constant window, and keeps its accuracy when the mean
-    is far larger than the spread.
+    Args:
+        weights: The `w` of the formula, as in [`avg_pool`][jaxpool.avg_pool]. By default it is 1
+            for every element.
+        ddof: What to subtract from the divisor: 0 as in NumPy, or 1 as in pandas. If the divisor is
+            then 0 or less, the window gives `empty`. It treats weights as counts, so leave it at 0
+            for weights that add up to 1.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -77,7 +82,9 @@ def std_pool(
     weights: ArrayLike | None = None,
     ddof: float = 0,
 ) -> jax.Array:
-    """The square root of [`var_pool`][jaxpool.var_pool]. Where it is 0, so is its gradient.
+    """The standard deviation of each window: the square root of [`var_pool`][jaxpool.var_pool].
+
+    It takes the same arguments. For a constant window its gradient is 0, and not NaN.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -112,11 +119,12 @@ def cov_pool(
     weights: ArrayLike | None = None,
     ddof: float = 0,
 ) -> jax.Array:
-    """The covariance in each window: `sum(w * (x - mean x) * (y - mean y)) / (sum(w) - ddof)`.
+    """The covariance of x and y in each window.
 
-    It takes the arguments of [`var_pool`][jaxpool.var_pool], and is as accurate. x and y have one
-    rank and the same pooled lengths, and broadcast against each other along the other axes. It
-    differentiates in x, y and the weights.
+    It is `sum(w * (x - mean_x) * (y - mean_y)) / (sum(w) - ddof)`, and has gradients in x, y and
+    the weights. x and y must have the same number of axes, and the same lengths along the pooled
+    ones. Along the others they broadcast against each other. The other arguments, and the accuracy,
+    are those of [`var_pool`][jaxpool.var_pool].
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -150,10 +158,11 @@ def corr_pool(
     min_count: Int = 1,
     weights: ArrayLike | None = None,
 ) -> jax.Array:
-    """Pearson's correlation in each window, which is always from -1 to 1.
+    """Pearson's correlation of x and y in each window, which is always from -1 to 1.
 
-    It takes the arguments of [`cov_pool`][jaxpool.cov_pool], except `ddof`. A window in which x or
-    y is constant gives `empty`, which defaults to 0, and passes no gradient.
+    A window in which x or y is constant has no correlation. It gives `empty`, which defaults to 0,
+    and passes no gradient. The arguments are those of [`cov_pool`][jaxpool.cov_pool], without
+    `ddof`.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp

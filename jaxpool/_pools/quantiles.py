@@ -35,10 +35,10 @@ def median_pool(
     min_count: Int = 1,
     method: str = "linear",
 ) -> jax.Array:
-    """The median of each window: [`quantile_pool`][jaxpool.quantile_pool] at 0.5.
+    """The median of each window: [`quantile_pool`][jaxpool.quantile_pool] with `q=0.5`.
 
-    Of an even number of cells it averages the middle two, as NumPy and pandas do. SciPy's
-    `median_filter` is `method="higher"`.
+    If a window has an even number of elements, it averages the middle two, as NumPy and pandas do.
+    To match SciPy's `median_filter`, pass `method="higher"`.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -70,17 +70,19 @@ def quantile_pool(
     min_count: Int = 1,
     method: str = "linear",
 ) -> jax.Array:
-    """The `q`-th quantile of each window, for an untraced `q` from 0 to 1.
+    """A quantile of each window, or several.
 
-    It takes the arguments of [`max_pool`][jaxpool.max_pool], and `empty` defaults to 0. Of `m`
-    sorted cells it reads rank `(m - 1) * q`, by one of NumPy's methods. `"lower"`, `"higher"` and
-    `"nearest"` pick a cell and keep the dtype; `"linear"` and `"midpoint"` give the dtypes of
-    [`avg_pool`][jaxpool.avg_pool].
+    It sorts the window's `m` elements, and reads position `(m - 1) * q`. The gradient goes to the
+    one or two values that it reads. If several elements hold such a value, the first of them gets
+    its share. A window that holds NaN gives NaN, and its first NaN gets the gradient. `empty`
+    defaults to 0. The other arguments are those of [`max_pool`][jaxpool.max_pool].
 
-    If `q` is a sequence, the result has a new first axis, with one entry for each.
-
-    A value's share of the gradient goes to the first cell that holds it. A NaN cell gives NaN, and
-    the first NaN gets the gradient.
+    Args:
+        q: A number from 0 to 1, which can't be traced. For a sequence of them, the result has a new
+            first axis, with one entry for each.
+        method: What to do if the position falls between two elements, as in `numpy.quantile`.
+            `"lower"`, `"higher"` and `"nearest"` pick one of them, and keep x's dtype. `"linear"`
+            and `"midpoint"` blend them, so integers give the default float.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp

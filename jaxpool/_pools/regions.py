@@ -35,27 +35,34 @@ def roi_align(
     samples: Ints | None = 2,
     aligned: bool = True,
 ) -> jax.Array:
-    """Resamples each box to `size` bins. It differentiates in x and in the boxes.
+    """Crops each box out of x, and resamples it to a fixed size, as in Mask R-CNN.
 
-    A bin is the mean of evenly spaced, linearly interpolated points. A point more than one cell
-    outside x counts as 0. A box with a coordinate that is not finite gives zeros.
+    Each box is divided into a grid of bins. A bin's output is the mean of a few evenly spaced
+    points, each interpolated linearly. A point more than one pixel past the centres of the edge
+    pixels counts as 0. A box with a NaN or infinite coordinate gives zeros. There are gradients in
+    x and in the boxes.
 
     Args:
-        x: The array to pool. Dtypes are those of [`avg_pool`][jaxpool.avg_pool].
-        boxes: `(R, 2 * len(axes))` numbers: the starts and then the ends, in the order of `axes`.
-            **For images that is `(y1, x1, y2, x2)`.** They may be traced.
+        x: The array to pool. Floating input keeps its dtype, and integers give the default float.
+        boxes: One row for each box, which lists its starts and then its ends in the order of
+            `axes`. **For images that is `(y1, x1, y2, x2)`.** The boxes may be traced.
         size: The number of bins along each pooled axis. A single int needs `axes`.
-        axes: The pooled axes. By default, the `len(size)` axes before the last.
-        batch_indices: The image of each box, along x's axis 0. One out of range gives zeros, so -1
-            pads a list of boxes.
-        scale: The cells per unit of the boxes: one number, or one per pooled axis.
-        samples: The points per bin along each axis. None means `ceil(side / size)`.
-        aligned: Whether cell `i` covers `[i, i + 1)`, as in Detectron2. If not, its centre is at
-            `i` and sides are at least 1, which is torchvision's default.
+        axes: The axes to pool. By default the last axis is taken to be the channels, and the
+            `len(size)` axes before it are pooled.
+        batch_indices: For each box, the index of its image along x's axis 0. A box whose index is
+            out of range gives zeros, so -1 can pad a list of boxes. Without this argument, every
+            box is read from every image.
+        scale: What to multiply the coordinates by to get x's pixels, such as `1 / 16`. Pass one
+            number, or one for each pooled axis.
+        samples: The number of points in a bin, along each axis. None means `ceil(side / size)`,
+            which is about one for each pixel.
+        aligned: If True, pixel `i` covers the coordinates from `i` to `i + 1`, as in Detectron2. If
+            False, its centre is at `i`, and a box's sides are at least 1, which is torchvision's
+            default.
 
     Returns:
-        x with `size` along the pooled axes, and a first axis of length R. That takes the place of
-            the batch axis if there are `batch_indices`.
+        An array with a new first axis of boxes, and the lengths `size` along the pooled axes. With
+            `batch_indices`, the axis of boxes replaces the batch axis.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -87,10 +94,15 @@ def pyramid_roi_align(
     samples: Ints | None = 2,
     aligned: bool = True,
 ) -> jax.Array:
-    """[`roi_align`][jaxpool.roi_align], reading box `r` from `xs[levels[r]]` at its scale.
+    """[`roi_align`][jaxpool.roi_align] over a feature pyramid: each box is read from one level.
 
-    The arrays in `xs` differ only in their pooled lengths. `levels` may be traced, and one out of
-    range gives zeros.
+    The other arguments are those of `roi_align`.
+
+    Args:
+        xs: One array for each level. They may differ only in the lengths of the pooled axes.
+        levels: For each box, the index of its level in `xs`. A box whose level is out of range
+            gives zeros. The levels may be traced.
+        scales: For each level, the `scale` that takes the boxes' coordinates to its pixels.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -121,11 +133,14 @@ def roi_max_pool(
     batch_indices: Listed | None = None,
     scale: Listed = 1.0,
 ) -> jax.Array:
-    """The first greatest value in each of `size` bins of each box, as in Fast R-CNN.
+    """Crops each box out of x, and max-pools it to a fixed size, as in Fast R-CNN.
 
-    It takes the arguments of [`roi_align`][jaxpool.roi_align], and keeps any real dtype. Scaled
-    coordinates round half away from zero, the end cell is included, and sides are at least 1. The
-    bins are adaptive, and then clipped to x. An empty one gives 0.
+    The scaled coordinates are rounded to whole pixels, with halves going away from zero. A box
+    includes its end pixel, and is at least one pixel long. It is divided as [`Bins`][jaxpool.Bins]
+    divides an axis. The part of a bin outside x is left out, and a bin wholly outside gives 0.
+
+    The result has x's dtype, which may be any real one. The arguments are those of
+    [`roi_align`][jaxpool.roi_align].
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp

@@ -1,4 +1,4 @@
-"""The familiar spellings of pools over `Segments`."""
+"""The segment pools, which are shorthands for pools over `Segments`."""
 
 import jax
 from jax.typing import ArrayLike
@@ -25,21 +25,23 @@ def segment_max_pool(
     where: ArrayLike | None = None,
     empty: ArrayLike | None = None,
 ) -> jax.Array:
-    """The greatest value in each segment: `max_pool(x, Segments(ids, count))`.
+    """The maximum of each segment. It is short for `max_pool(x, Segments(ids, count))`.
 
-    A segment's first maximum gets the whole gradient.
+    If several elements of a segment tie, the first one gets the whole gradient.
 
     Args:
-        x: An array of any real dtype.
-        ids: Each cell's segment: integers with the lengths of `axes`, in any order, as in
-            [`Segments`][jaxpool.Segments]. Those outside `[0, count)` are dropped.
-        count: How many segments there are. It can't be traced.
-        axes: The pooled axes.
-        where: A boolean mask of x's rank that broadcasts to it. False cells are absent.
-        empty: The value of a segment with no cell. By default, the dtype's lowest.
+        x: The array to pool, of any real dtype.
+        ids: The segment of each element, as in [`Segments`][jaxpool.Segments]. The ids needn't be
+            sorted. One outside `range(count)`, such as -1, leaves its element out.
+        count: The number of segments. It can't be traced.
+        axes: The axes to pool.
+        where: A boolean mask with as many axes as x, which broadcasts to it. Elements where it is
+            False are left out, even if they are NaN.
+        empty: The output for a segment that has no element. It defaults to the dtype's lowest
+            value.
 
     Returns:
-        An array like x, in which the first pooled axis has length `count`, and the other pooled
+        An array like x, in which the leftmost pooled axis has length `count`, and any other pooled
             axes are gone.
 
     Examples:
@@ -63,10 +65,10 @@ def segment_sum_pool(
     empty: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> jax.Array:
-    """The sum of each segment.
+    """The sum of each segment. It is short for `sum_pool(x, Segments(ids, count))`.
 
-    It takes the arguments of [`segment_max_pool`][jaxpool.segment_max_pool], and the weights and
-    dtypes of [`sum_pool`][jaxpool.sum_pool]. `empty` defaults to 0.
+    `weights` and the result's dtype are as in [`sum_pool`][jaxpool.sum_pool], and `empty` defaults
+    to 0. The other arguments are those of [`segment_max_pool`][jaxpool.segment_max_pool].
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -89,10 +91,10 @@ def segment_avg_pool(
     empty: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> jax.Array:
-    """The average of each segment.
+    """The mean of each segment. It is short for `avg_pool(x, Segments(ids, count))`.
 
-    It takes the arguments of [`segment_max_pool`][jaxpool.segment_max_pool], and the weights and
-    dtypes of [`avg_pool`][jaxpool.avg_pool]. `empty` defaults to 0.
+    `weights` and the result's dtype are as in [`avg_pool`][jaxpool.avg_pool], and `empty` defaults
+    to 0. The other arguments are those of [`segment_max_pool`][jaxpool.segment_max_pool].
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp

@@ -39,12 +39,13 @@ def output_shape(
     ceil_mode: bool = False,
     axes: Ints | None = None,
 ) -> tuple[Any, ...]:
-    """The shape that a pool gives for an input of this shape.
+    """The shape that a pool would give for an input of this shape. It needs no array.
 
-    It takes the geometry arguments of [`max_pool`][jaxpool.max_pool], and any kind of window. Along
-    each pooled axis there are `(length + before + after - extent) // stride + 1` sliding windows,
-    where the extent is `(window - 1) * dilation + 1`. Ceil mode may add one. An axis that isn't
-    pooled may have a length of None.
+    The other arguments are those of [`max_pool`][jaxpool.max_pool], and the window may be of any
+    kind. An axis that isn't pooled may have a length of None.
+
+    An axis padded by `before` and `after` has `(length + before + after - extent) // stride + 1`
+    sliding windows, where `extent` is `(window - 1) * dilation + 1`. Ceil mode may add one.
 
     Examples:
         >>> import jaxpool as jp
@@ -67,11 +68,17 @@ def output_lengths(
     dilation: Ints = 1,
     ceil_mode: bool = False,
 ) -> jax.Array:
-    """How many outputs each row of a padded batch would have if it were pooled alone.
+    """How many outputs each sequence of a padded batch would have if it were pooled alone.
 
-    It takes the geometry arguments of [`max_pool`][jaxpool.max_pool], for one axis. `lengths` holds
-    integers, and may be traced. The result has its shape, and a signed dtype of 32 bits or more. It
-    is 0 where no window fits, or the length is 0 or less.
+    Use it to carry the true lengths through a pooling layer. The other arguments are those of
+    [`max_pool`][jaxpool.max_pool], for one axis.
+
+    Args:
+        lengths: The true length of each sequence, as integers. They may be traced.
+
+    Returns:
+        Signed integers of 32 bits or more, in the shape of `lengths`. An entry is 0 if no window
+            fits, or if the length is 0 or less.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp

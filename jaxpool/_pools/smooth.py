@@ -34,12 +34,14 @@ def logsumexp_pool(
 ) -> jax.Array:
     """A smooth maximum of each window: `temperature * log(sum(exp(x / temperature)))`.
 
-    It takes the arguments of [`max_pool`][jaxpool.max_pool], and gives the dtypes of
-    [`avg_pool`][jaxpool.avg_pool]. It overflows only where the result does. Cells of -inf add
-    nothing, and `empty` defaults to -inf.
+    It nears the maximum as the temperature falls, and doesn't overflow unless the result does.
+    Elements that are -inf add nothing. Floating input keeps its dtype, and integers give the
+    default float. `empty` defaults to -inf. The other arguments are those of
+    [`max_pool`][jaxpool.max_pool].
 
-    The temperature is positive. It may be traced and learned, and may differ along the axes that
-    aren't pooled.
+    Args:
+        temperature: A positive number, which may be traced and learned. It may also be an array
+            that broadcasts to x and has length 1 along the pooled axes.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -75,10 +77,15 @@ def softmax_pool(
 ) -> jax.Array:
     """Attention pooling: `sum(softmax(scores / temperature) * x)` over each window.
 
-    It takes the arguments of [`logsumexp_pool`][jaxpool.logsumexp_pool], and never overflows.
-    `scores` is a real array of x's rank that broadcasts to it, and defaults to x itself. A cell
-    whose score is -inf counts for nothing. A window with no other cell gives `empty`, which
-    defaults to 0. It differentiates in x, the scores and the temperature.
+    Large scores don't overflow. A score of -inf is a weight of 0, and a window whose scores are all
+    -inf gives `empty`, which defaults to 0. There are gradients in x, the scores and the
+    temperature. The other arguments are those of [`max_pool`][jaxpool.max_pool].
+
+    Args:
+        scores: A real array with as many axes as x, which broadcasts to it. By default, each
+            element is its own score.
+        temperature: A positive number, which may be traced and learned. It may also be an array
+            that broadcasts to x and has length 1 along the pooled axes.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -113,11 +120,16 @@ def gem_pool(
     p: ArrayLike = 3.0,
     eps: ArrayLike = 1e-6,
 ) -> jax.Array:
-    """The generalised mean of each window: `mean(maximum(x, eps) ** p) ** (1 / p)`.
+    """The generalised mean (GeM) of each window: `mean(maximum(x, eps) ** p) ** (1 / p)`.
 
-    It takes the arguments of [`max_pool`][jaxpool.max_pool], and the `p` and dtypes of
-    [`lp_pool`][jaxpool.lp_pool]. The powers neither overflow nor underflow, and `empty` defaults
-    to 0.
+    It is the mean at `p=1`, and nears the maximum as `p` grows. The powers neither overflow nor
+    underflow. Floating input keeps its dtype, and integers give the default float. `empty` defaults
+    to 0. The other arguments are those of [`max_pool`][jaxpool.max_pool].
+
+    Args:
+        p: A positive number, or an array of them that may be learned, as in
+            [`lp_pool`][jaxpool.lp_pool].
+        eps: Elements below this are raised to it, which keeps the powers defined.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp

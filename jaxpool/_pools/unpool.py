@@ -15,18 +15,20 @@ from jaxpool._special.unpool import unpool
 def max_unpool(
     values: ArrayLike, indices: ArrayLike, size: Ints, *, axes: Ints | None = None
 ) -> jax.Array:
-    """Writes each value at its index, in an array of zeros.
+    """Puts pooled values back at their indices, in an array of zeros.
 
-    Indices out of range, -1 among them, are dropped. Of several values with one index the last in
-    scan order stays, and it alone gets the gradient, on every device.
+    Indices that are out of range, -1 included, are skipped. If several values have the same index,
+    the last one is kept, and it alone gets a gradient, on every device.
 
     Args:
         values: The pooled values.
-        indices: Integers of the same shape, flat and row-major over the result's pooled axes, as
-            [`max_pool_with_indices`][jaxpool.max_pool_with_indices] gives them.
-        size: The lengths of the axes that were pooled. Other lengths scramble the result, with no
-            error. A single int needs `axes`.
-        axes: The pooled axes. By default, the `len(size)` axes before the last.
+        indices: Integers of the same shape, as
+            [`max_pool_with_indices`][jaxpool.max_pool_with_indices] returns them.
+        size: The lengths that the pooled axes had before pooling. Take them from that array's
+            shape: other lengths put the values in the wrong places, with no error. A single int
+            needs `axes`.
+        axes: The axes that were pooled. By default the last axis is taken to be the channels, and
+            these are the `len(size)` axes before it.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
