@@ -30,7 +30,7 @@ class Blur(Statistic):
             return Result(pooling.sum(x, x.dtype if is_float(x.dtype) else wide))
         present = pooling.presence(jnp.finfo(wide).dtype)
         total = pooling.sum(present, present.dtype)
-        return Result(pooling.over_total(pooling.sum(x.astype(wide), wide), total), total != 0)
+        return Result(pooling.sum(x.astype(wide), wide, jnp.where(total == 0, 1, total)))
 
 
 class WeightedMean(NamedTuple):

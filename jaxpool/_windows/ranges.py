@@ -48,12 +48,12 @@ class RangeWindows(Windows):
     def prepare(
         self, target: Target, values: PyTree, factors: PyTree
     ) -> tuple[Self, PyTree, PyTree]:
-        rank, (axis, length, count) = rank_of(values), dataclasses.astuple(self.dimension)
+        rank, (axis,), count = rank_of(values), self.axes, self.dimension.count
 
         def within_axis(ends: jax.Array) -> jax.Array:
             if ends.ndim < rank:
                 ends = ends.reshape(replaced((1,) * rank, axis, ends.size))
-            return stretched(clipped(ends, 0, length, np.dtype(np.int32)), {axis: count})
+            return stretched(clipped(ends, 0, self.dimension.length, np.dtype(np.int32)), {axis: count})
 
         starts, stops = jnp.broadcast_arrays(within_axis(self.starts), within_axis(self.stops))
         windows = dataclasses.replace(self, starts=starts, stops=jnp.maximum(starts, stops))
@@ -61,10 +61,7 @@ class RangeWindows(Windows):
 
     def plan(self, shape: Shape, algebra: Algebra, target: Target) -> Plan:
         """Builds the levels of a tree over the cells, and then reads every range from those."""
-        builder, (axis, length, count) = (
-            Builder(shape, algebra),
-            dataclasses.astuple(self.dimension),
-        )
+        builder, (axis,), length = Builder(shape, algebra), self.axes, self.dimension.length
         # The lowest level is a pass too, so that all levels hold the same kind of summary.
         levels = [length]
         first = level = builder.add(Read(Slices((Sweep(axis, length, length, 1, 1, 1, 0),)), INPUT))
@@ -72,7 +69,7 @@ class RangeWindows(Windows):
             parents = Sweep(axis, levels[-1], levels[-1] // BRANCHES, BRANCHES, BRANCHES, 1, 0)
             level = builder.add(Read(Slices((parents,)), level))
             levels.append(parents.count)
-        nodes = Dimension(axis, sum(levels), count)
+        nodes = Dimension(axis, sum(levels), self.dimension.count)
         tree = Tree(nodes, tuple(levels), self.starts, self.stops, scatter_sum(target))
         builder.add(Read(tree, first, joined=len(levels)))
         return builder.plan()

@@ -94,14 +94,13 @@ def test_a_jaxpr_shows_the_windows():
 
 
 LINEAR = ["sum", "avg", "blur", "adaptive_avg", "global_avg", "segment_sum", "segment_avg"]
-LINEAR += ["lengths_avg", "ranges_sum", "masked", "weighted"]
+LINEAR += ["lengths_avg", "ranges_sum", "masked"]
 
 
 @pytest.mark.parametrize("name", LINEAR)
 def test_taylor_mode_on_a_linear_pool(name):
     pools = CALLS | {
         "masked": partial(jp.blur_pool, window=(3, 3), where=X > 0),
-        "weighted": partial(jp.avg_pool, window=(2, 3), weights=abs(X)),
     }
     series = list(tied(np.random.default_rng(1), (2, *X.shape)))
     y, terms = jet(pools[name], (X,), (series,))

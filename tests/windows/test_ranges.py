@@ -56,3 +56,13 @@ def test_a_million_ranges_and_their_gradient_fit_in_memory(name):
         return train(partial(getattr(jp, f"{name}_pool"), window=ranges, axes=0), x)
 
     assert scratch_of(step, *[(10**6,)] * 3) < 300e6
+
+
+def test_a_symbolic_number_of_ranges():
+    def pools(stops):
+        each = (jp.avg_pool, jp.max_pool, jp.median_pool)
+        return [pool(jnp.arange(9.0), jp.Ranges(0, stops), axes=0) for pool in each]
+
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("m"), np.int32)
+    found = jax.export.export(jax.jit(pools))(spec).call(np.array([9, 2], np.int32))
+    assert np.array(found).tolist() == [[4, 0.5], [8, 1], [4, 0.5]]
