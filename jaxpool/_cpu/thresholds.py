@@ -27,6 +27,7 @@ class CpuThresholds(Thresholds):
     one_pass_taps: int = 9
     split_pieces: int = 9
     pass_cost: int = 6
+    keys_at_once: int | None = 2**14
     boxes_at_once: int | None = 1
     joined_pyramid_rows: int = 2**30
     unpool_tile: int = 27

@@ -40,6 +40,36 @@ def sorts_by_network(target: Target, taps: int) -> bool:
     return _at_most(taps, target.thresholds.network_taps)
 
 
+def ranks_by_tiles(target: Target, sweep: Sweep) -> bool:
+    """Tiles rank every window at stride 1, so they pay only if each cell is in many of ours."""
+    limits = target.thresholds
+    if sweep.symbolic or (
+        target.sharding == "automatic" and sweep.window <= limits.unrolled_rank_taps
+    ):
+        return False  # slices exchange only halos
+    return (
+        sweep.count * sweep.window > limits.tiled_overlap * sweep.span
+        and sweep.window > limits.network_taps
+    )
+
+
+def tiles_at_once(target: Target, size: int, tiles: Shape) -> int | None:
+    """How many tiles of this size to rank in one step of a loop, or None if there is no loop."""
+    keys, count = target.thresholds.keys_at_once, math.prod(tiles)
+    if (
+        keys is None
+        or target.sharding != "none"
+        or not isinstance(count, int)
+        or count * size <= keys
+    ):
+        return None
+    return max(keys // size, min(keys, 64))  # a row is a few vectors at least
+
+
+def finds_ranks_by_wavelet(target: Target, window: int) -> bool:
+    return window > target.thresholds.searched_taps
+
+
 def unrolls_fold(target: Target, taps: int) -> bool:
     return _at_most(taps, target.thresholds.unrolled_fold_steps)
 

@@ -18,6 +18,10 @@ class Thresholds:
         unrolled_fold_steps: The most steps of `fold_pool` that run without a loop.
         unrolled_rank_taps: The most taps that a search for a rank reads without a loop.
         network_taps: The most taps that a sorting network ranks.
+        tiled_overlap: Longer windows along one axis are ranked by tiles, if more than this many
+            read each cell.
+        keys_at_once: How many of those windows a loop takes in one step, or None for all.
+        searched_taps: The longest of those in which the gradient looks for a value tap by tap.
         footprint_taps: The most taps of a footprint that are read in one pass.
         binomial_taps: The most taps of a blur that are read in one pass.
         reductions_per_pass: The most reductions over blocks that one pass may take.
@@ -42,6 +46,9 @@ class Thresholds:
     unrolled_fold_steps: int = 27
     unrolled_rank_taps: int = 128
     network_taps: int = 32
+    tiled_overlap: int = 16
+    keys_at_once: int | None = None
+    searched_taps: int = 512
     footprint_taps: int = 32
     binomial_taps: int = 27
     reductions_per_pass: int = 4

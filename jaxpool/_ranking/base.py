@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 
@@ -9,22 +10,28 @@ from jaxpool._geometry import Shape
 from jaxpool._types import Number
 
 
-class Ranking(abc.ABC):
-    """Picks cells by rank, counted from each window's least. A window with NaN gives NaN.
+class Ranks(NamedTuple):
+    """One rank for each window, or two that are at most 1 apart, counted from the least cell.
 
-    `ranks` holds one rank for each window, or two that are at most 1 apart. A rank that a window
-    doesn't have gives any value.
+    Attributes:
+        by_window: The ranks, in ints or in arrays that broadcast to the result.
+        by_count: The same as tables, whose entry `m` is the rank in a window of `m` cells.
     """
 
+    by_window: Sequence[Number]
+    by_count: Sequence[jax.Array]
+
+
+class Ranking(abc.ABC):
+    """Picks cells by rank. A window with NaN gives NaN, and one with no cell gives any value."""
+
     @abc.abstractmethod
-    def select(
-        self, x: jax.Array, mask: jax.Array | None, ranks: Sequence[Number]
-    ) -> list[jax.Array]:
+    def select(self, x: jax.Array, mask: jax.Array | None, ranks: Ranks) -> list[jax.Array]:
         """The values at these ranks."""
 
     @abc.abstractmethod
     def find(
-        self, x: jax.Array, mask: jax.Array | None, ranks: Sequence[Number]
+        self, x: jax.Array, mask: jax.Array | None, ranks: Ranks
     ) -> tuple[list[jax.Array], list[jax.Array]]:
         """The values, and the tap number of the first cell that holds each."""
 

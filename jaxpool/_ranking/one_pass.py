@@ -1,7 +1,7 @@
 """Ranks the cells of any windows that kernels can visit in one pass."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
@@ -17,11 +17,11 @@ from jaxpool._planning import routing
 from jaxpool._planning.choices import sorts_by_network
 from jaxpool._planning.plan import FIRST, INPUT, Builder, Plan, Read
 from jaxpool._planning.target import Target
-from jaxpool._ranking.base import Ranking
+from jaxpool._ranking.base import Ranking, Ranks
 from jaxpool._ranking.bisection import by_bisection
 from jaxpool._ranking.keys import from_keys, key_limits, to_keys
 from jaxpool._ranking.network import by_network
-from jaxpool._types import Number, PyTree
+from jaxpool._types import PyTree
 
 
 @dataclass(frozen=True)
@@ -40,27 +40,32 @@ class OnePass(Ranking):
     lay_out: Callable[[jax.Array, PyTree], jax.Array] = lambda x, fill: x
     complete: bool = True
 
-    def select(
-        self, x: jax.Array, mask: jax.Array | None, ranks: Sequence[Number]
-    ) -> list[jax.Array]:
+    def select(self, x: jax.Array, mask: jax.Array | None, ranks: Ranks) -> list[jax.Array]:
         nan, absent = key_limits(x.dtype)
         keys = self.target.fence(self.lay_out(to_keys(x, mask), absent))
         step = self._plan(keys.shape).passes[0]
         slices = [kernel for kernel in self.kernels if isinstance(kernel, Slices)]
         if slices and sorts_by_network(self.target, step.tap_count):
             taps = [read_tap(keys, tap, 0) for kernel in slices for tap in kernel.each_tap()]
-            least, *found = by_network(taps, [0, *ranks])
+            least, *found = by_network(taps, [0, *ranks.by_window])
         else:
-            least, *found = by_bisection(self.kernels, keys, ranks, step.shape)
+            least, *found = by_bisection(self.kernels, keys, ranks.by_window, step.shape)
             found = self.target.fence(found)
         if is_float(x.dtype):
             found = [select(least != nan, key, nan) for key in found]
         return [from_keys(key, x.dtype) for key in found]
 
     def find(
-        self, x: jax.Array, mask: jax.Array | None, ranks: Sequence[Number]
+        self, x: jax.Array, mask: jax.Array | None, ranks: Ranks
     ) -> tuple[list[jax.Array], list[jax.Array]]:
-        values = self.target.fence(self.select(x, mask, ranks))
+        values = self.select(x, mask, ranks)
+        return values, self.holders(x, mask, values)
+
+    def holders(
+        self, x: jax.Array, mask: jax.Array | None, values: list[jax.Array]
+    ) -> list[jax.Array]:
+        """The tap number of the first cell that holds each value."""
+        values = self.target.fence(values)
         if mask is None and not self.complete:
             axes = [d.axis for d in self.kernels[0].dimensions]
             mask = jnp.ones([n if axis in axes else 1 for axis, n in enumerate(x.shape)], bool)
@@ -73,7 +78,7 @@ class OnePass(Ranking):
             equal = (value == sought) | (value != value)
             return equal if present is None else equal & present
 
-        return values, [routing.first_tap(plan.passes[0], sources, holds, y) for y in values]
+        return [routing.first_tap(plan.passes[0], sources, holds, y) for y in values]
 
     def route(self, taps: list[jax.Array], cotangents: list[jax.Array], shape: Shape) -> jax.Array:
         x, lay_out = jnp.zeros_like(cotangents[0], shape=shape), lambda x: self.lay_out(x, 0)

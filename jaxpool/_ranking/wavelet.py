@@ -7,7 +7,6 @@ the last bit they all hold the answer, and the first of them is the first in sca
 """
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,9 +21,9 @@ from jaxpool._dtypes import is_float
 from jaxpool._geometry import Shape
 from jaxpool._planning.choices import indexes_flat, scatter_sum
 from jaxpool._planning.target import Target
-from jaxpool._ranking.base import Ranking
+from jaxpool._ranking.base import Ranking, Ranks
 from jaxpool._ranking.keys import each_bit, from_keys, key_limits, to_keys
-from jaxpool._types import Number, PyTree
+from jaxpool._types import PyTree
 
 
 class _Query(NamedTuple):
@@ -42,13 +41,11 @@ class Wavelet(Ranking):
     starts: jax.Array
     stops: jax.Array
 
-    def select(
-        self, x: jax.Array, mask: jax.Array | None, ranks: Sequence[Number]
-    ) -> list[jax.Array]:
+    def select(self, x: jax.Array, mask: jax.Array | None, ranks: Ranks) -> list[jax.Array]:
         return [from_keys(key, x.dtype) for key, _ in self._search(x, mask, ranks, None)]
 
     def find(
-        self, x: jax.Array, mask: jax.Array | None, ranks: Sequence[Number]
+        self, x: jax.Array, mask: jax.Array | None, ranks: Ranks
     ) -> tuple[list[jax.Array], list[jax.Array]]:
         at = jnp.zeros_like(x, np.int32) + positions(x.ndim, self.axis, x.shape[self.axis])
         found = self._search(x, mask, ranks, at)
@@ -61,7 +58,7 @@ class Wavelet(Ranking):
         return functools.reduce(lax.add, each)
 
     def _search(
-        self, x: jax.Array, mask: jax.Array | None, ranks: Sequence[Number], labels: PyTree
+        self, x: jax.Array, mask: jax.Array | None, ranks: Ranks, labels: PyTree
     ) -> list[tuple[jax.Array, PyTree]]:
         """The key at each rank, and the label of the first cell that holds it."""
         shape = replaced(x.shape, self.axis, self.starts.shape[self.axis])
@@ -98,7 +95,9 @@ class Wavelet(Ranking):
             return (jax.tree.map(moved, cells), [narrowed(query) for query in queries]), None
 
         like = jnp.zeros_like(keys, np.int32, shape)
-        queries = [_Query(like + self.starts, like + self.stops, like + rank) for rank in ranks]
+        queries = [
+            _Query(like + self.starts, like + self.stops, like + rank) for rank in ranks.by_window
+        ]
         cells, queries = jax.tree.map(
             lambda x: jnp.moveaxis(x, self.axis, last), ((keys, labels), queries)
         )

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpool._planning.target import Target
+from jaxpool._ranking.base import Ranks
 from jaxpool._reductions import merges, weights
 from jaxpool._reductions.first_max import first_max
 from jaxpool._reductions.mergeable import Cells, Mergeable
@@ -68,9 +69,14 @@ class Pooling:
         where = (self.mask, self.windows, self.target)
         return first_max(x, *where, greatest=greatest, with_indices=with_indices)
 
-    def ranked(self, x: jax.Array, ranks: Sequence[Number]) -> list[jax.Array]:
-        """The values at one rank or two neighbouring ones, counted from the least."""
-        return ranked(x, self.mask, ranks, self.windows, self.target)
+    def ranked(
+        self, x: jax.Array, by_window: Sequence[Number], by_count: Sequence[jax.Array]
+    ) -> list[jax.Array]:
+        """The values at one rank or two neighbouring ones, counted from the least.
+
+        `by_count` has a table for each rank, whose entry `m` is its value in a window of `m` cells.
+        """
+        return ranked(x, self.mask, Ranks(by_window, by_count), self.windows, self.target)
 
     def merge(self, statistic: Mergeable[PyTree], cells: Cells, parameter: PyTree) -> merges.Merged:
         """Summarizes each cell, combines the summaries, and finishes each window."""

@@ -1,6 +1,5 @@
 """The values at given ranks. Each one's gradient goes to the first cell that holds it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import jax
@@ -8,18 +7,21 @@ import jax
 from jaxpool._dtypes import counting_dtype
 from jaxpool._geometry import Shape
 from jaxpool._planning.target import Target
+from jaxpool._ranking.base import Ranks
 from jaxpool._reductions.selection import Picked, Selection, pick_cells
-from jaxpool._types import Number, PyTree
+from jaxpool._types import PyTree
 from jaxpool._windows.base import Windows
 
 
 def ranked(
-    x: jax.Array, mask: jax.Array | None, ranks: Sequence[Number], windows: Windows, target: Target
+    x: jax.Array, mask: jax.Array | None, ranks: Ranks, windows: Windows, target: Target
 ) -> list[jax.Array]:
     """The values at one rank, or at two that are at most 1 apart. A window with NaN gives NaN."""
-    fixed = tuple(rank if isinstance(rank, int) else None for rank in ranks)
-    varied = [None if isinstance(rank, int) else rank for rank in ranks]
-    return pick_cells(_Ranks(windows, fixed, x.shape), target, x, (mask, varied)).values
+    fixed = tuple(rank if isinstance(rank, int) else None for rank in ranks.by_window)
+    varied = [None if isinstance(rank, int) else rank for rank in ranks.by_window]
+    return pick_cells(
+        _Ranks(windows, fixed, x.shape), target, x, (mask, varied, ranks.by_count)
+    ).values
 
 
 @jax.tree_util.register_dataclass
@@ -55,6 +57,7 @@ class _Ranks(Selection):
         taps = jax.ShapeDtypeStruct(self.windows.output_shape(self.shape), dtype)
         return {f"rank {number}": taps for number in range(len(self.fixed))}
 
-    def _mask_and_ranks(self, operands: PyTree) -> tuple[jax.Array | None, list[Number]]:
-        mask, varied = operands
-        return mask, [v if f is None else f for f, v in zip(self.fixed, varied, strict=True)]
+    def _mask_and_ranks(self, operands: PyTree) -> tuple[jax.Array | None, Ranks]:
+        mask, varied, by_count = operands
+        pairs = zip(self.fixed, varied, strict=True)
+        return mask, Ranks([rank if fixed is None else fixed for fixed, rank in pairs], by_count)

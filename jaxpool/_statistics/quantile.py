@@ -6,6 +6,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxpool._dtypes import mean_dtype, widen, widened
 from jaxpool._reductions.mergeable import Cells
@@ -36,20 +37,31 @@ class Quantile(Statistic):
 
     def reduce(self, pooling: Pooling, cells: Cells, parameter: PyTree, dtype: np.dtype) -> Result:
         count, wide = pooling.count(np.dtype(np.int32)), widened(mean_dtype(dtype))
+        most = pooling.windows.most_cells
+
+        def ranks(q: float) -> tuple[PyTree, ...]:
+            tables = self._ranks(lax.iota(np.int32, most + 1), most, wide, q)[:2]
+            return *self._ranks(count, most, wide, q), tables
+
         read = partial(self._read, pooling, widen(cells.x))
-        ranks = partial(self._ranks, count, pooling.windows.most_cells, wide)
         if not isinstance(self.q, tuple):
             return Result(read(*ranks(self.q)), count > 0)
         # Whatever doesn't depend on the rank, such as a sort, `vmap` does only once.
-        stacked = (jnp.stack(arrays) for arrays in zip(*map(ranks, self.q), strict=True))
+        stacked = jax.tree.map(lambda *each: jnp.stack(each), *map(ranks, self.q))
         return Result(jax.vmap(read)(*stacked), count > 0)
 
     def _read(
-        self, pooling: Pooling, x: jax.Array, low: PyTree, high: PyTree, fraction: PyTree
+        self,
+        pooling: Pooling,
+        x: jax.Array,
+        low: PyTree,
+        high: PyTree,
+        fraction: PyTree,
+        tables: PyTree,
     ) -> jax.Array:
         if self.method in PICKING or (isinstance(low, int) and low == high):
-            return pooling.ranked(x, (low,))[0]
-        a, b = (y.astype(fraction.dtype) for y in pooling.ranked(x, (low, high)))
+            return pooling.ranked(x, (low,), tables[:1])[0]
+        a, b = (y.astype(fraction.dtype) for y in pooling.ranked(x, (low, high), tables))
         between = (1 - fraction) * a + fraction * b
         # XLA may add the two values first, which overflows where their difference doesn't.
         overflowed = jnp.isinf(between) & jnp.isfinite(b - a)
@@ -60,7 +72,7 @@ class Quantile(Statistic):
         """The two ranks to read, and the second's weight."""
         halves, rest = twice_the_rank(count, most, q, dtype)
         xp = np if isinstance(count, int) else jnp
-        below, above = ((flag).astype(halves.dtype) for flag in (rest < 0, rest > 0))
+        below, above = (flag.astype(halves.dtype) for flag in (rest < 0, rest > 0))
         low, high = (halves - below) // 2, (halves + above + 1) // 2
         fraction = ((halves - 2 * low).astype(dtype) + rest) / 2
         if self.method == "midpoint":

@@ -53,7 +53,9 @@ class RangeWindows(Windows):
         def within_axis(ends: jax.Array) -> jax.Array:
             if ends.ndim < rank:
                 ends = ends.reshape(replaced((1,) * rank, axis, ends.size))
-            return stretched(clipped(ends, 0, self.dimension.length, np.dtype(np.int32)), {axis: count})
+            return stretched(
+                clipped(ends, 0, self.dimension.length, np.dtype(np.int32)), {axis: count}
+            )
 
         starts, stops = jnp.broadcast_arrays(within_axis(self.starts), within_axis(self.stops))
         windows = dataclasses.replace(self, starts=starts, stops=jnp.maximum(starts, stops))

@@ -16,13 +16,14 @@ from jaxpool._arrays.slicing import sections, select
 from jaxpool._dtypes import widen
 from jaxpool._geometry import Footprint, Shape, Sweep, count_taps, spans_of
 from jaxpool._planning.binomial import add_binomial
-from jaxpool._planning.choices import counts_are_constants, single_pass
+from jaxpool._planning.choices import counts_are_constants, ranks_by_tiles, single_pass
 from jaxpool._planning.footprints import add_footprint
 from jaxpool._planning.plan import INPUT, Algebra, Builder, Plan, Read
 from jaxpool._planning.rule import Rule, scan_order_is_slow
 from jaxpool._planning.target import Target
 from jaxpool._ranking.base import Ranking
 from jaxpool._ranking.one_pass import OnePass
+from jaxpool._ranking.rolling import Rolling
 from jaxpool._types import Count, PyTree
 from jaxpool._windows import counts
 from jaxpool._windows.base import Windows
@@ -121,7 +122,13 @@ class SlidingWindows(Windows):
     def ranking(self, target: Target) -> Ranking:
         windows = self.trimmed()
         kernels = single_pass(target, windows.padded().sweeps, self.footprint)
-        return OnePass(target, kernels, windows.pad, windows.inside)
+        one_pass = OnePass(target, kernels, windows.pad, windows.inside)
+        moving = [
+            s for s in windows.sweeps if not (s.inside and s.window == 1 and s.count == s.length)
+        ]
+        if self.footprint is None and len(moving) == 1 and ranks_by_tiles(target, moving[0]):
+            return Rolling(target, moving[0], one_pass)
+        return one_pass
 
     def ties_by_index(self, rank: int) -> bool:
         return scan_order_is_slow(self.sweeps, rank)
