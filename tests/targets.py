@@ -6,7 +6,7 @@ from jaxpool._cpu.target import CPU
 from jaxpool._planning.targets import ACCELERATOR, BOTH_REDUCTIONS, PLAIN, SLICES
 from jaxpool._run.platforms import BY_PLATFORM, chosen
 
-_STRIPS = {"large_bytes": 0, "strip_bytes": 64}
+_STRIPS = {"large_bytes": 0, "strip_bytes": 64, "heavy_strip_bytes": 256}
 _LOOPS = {
     "one_pass_taps": 3,
     "unrolled_slices": 2,

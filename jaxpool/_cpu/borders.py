@@ -21,6 +21,8 @@ def fill_in_pieces(borders: Borders, x: jax.Array) -> jax.Array:
     y = jnp.zeros((*shape[:last], shape[last] * width), x.dtype)
     for at, piece in _pieces(borders, x).items():
         rows = piece.reshape(*piece.shape[:last], -1)
+        if x.dtype.itemsize < 4:  # XLA:CPU copies whole rows, but fuses narrow elements one by one
+            y, rows = written_out(y), written_out(rows)
         y = lax.dynamic_update_slice(y, rows, (*at[:last], at[last] * width))
     return y.reshape(shape)
 

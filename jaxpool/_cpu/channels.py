@@ -24,10 +24,14 @@ from jaxpool._windows.sliding import SlidingWindows
 def with_merged_channels(
     limits: CpuThresholds, solve: Callable[[Problem], PyTree], problem: Problem
 ) -> PyTree:
-    """Rewrites a problem, unless its borders or its parameters need the channels apart."""
+    """Rewrites a problem, unless it is heavy or its borders or parameters need the channels."""
     windows = problem.windows
     assert isinstance(windows, SlidingWindows)
-    if windows.borders or any(x.size > 1 for x in jax.tree.leaves(problem.parameters)):
+    if (
+        problem.heavy
+        or windows.borders
+        or any(x.size > 1 for x in jax.tree.leaves(problem.parameters))
+    ):
         return solve(problem)
     windows = windows.trimmed()
     if (rows := _LongRows.of(windows.sweeps, problem.shape, limits)) is None:

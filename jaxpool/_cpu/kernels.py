@@ -197,6 +197,9 @@ class ChunkedWhole(Whole):
         cells: PyTree,
         per_window: PyTree = None,
     ) -> T:
+        if combine is lax.add:
+            return super().fold(term, combine, identity, cells, per_window)
+
         def first_terms(arrays: PyTree) -> T:
             return term(arrays[0], arrays[1], per_window)
 

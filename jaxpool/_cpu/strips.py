@@ -1,20 +1,22 @@
 """Pools a large array strip by strip, to keep its scratch small.
 
 glibc maps a large scratch afresh for each call, and the page faults cost more than the strips do.
-This applies to sliding windows that overlap, if the call allocates `large_bytes` or more.
+This applies to sliding windows that overlap, if the call allocates `large_bytes` or more, or if
+the problem is `heavy`.
 """
 
 import dataclasses
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._arrays.slicing import positions, replaced, select
+from jaxpool._arrays.slicing import positions, replaced, section, select
 from jaxpool._cpu.fences import written_out
 from jaxpool._cpu.thresholds import CpuThresholds
 from jaxpool._dtypes import widened
@@ -26,53 +28,115 @@ from jaxpool._windows.borders import sources
 from jaxpool._windows.problem import Problem
 from jaxpool._windows.sliding import SlidingWindows
 
+Solve: TypeAlias = Callable[[Problem], PyTree]
+StripAt: TypeAlias = Callable[[jax.Array], Problem]  # from the number of its first window
 
-def in_strips(
-    target: Target, limits: CpuThresholds, solve: Callable[[Problem], PyTree], problem: Problem
-) -> PyTree:
+
+def in_strips(target: Target, limits: CpuThresholds, solve: Solve, problem: Problem) -> PyTree:
     """Rewrites a problem as a loop over strips of its first long axis."""
-    windows, x = problem.windows, problem.input
-    assert isinstance(windows, SlidingWindows)
-    windows = windows.trimmed()
-    overlap = math.prod(sweep.window / sweep.stride for sweep in windows.sweeps)
-    if x.size == 1 or overlap <= limits.repeats or not _is_large(target, limits, problem, windows):
+    assert isinstance(problem.windows, SlidingWindows)
+    windows, x = problem.windows.trimmed(), problem.input
+    if x.size == 1 or not _is_large(target, limits, problem, windows):
         return solve(problem)
     axis = next(axis for axis, length in enumerate(x.shape) if length > 1)
     unpooled = Sweep(axis, x.shape[axis], x.shape[axis], 1, 1, 1, 0)
     along = next((sweep for sweep in windows.sweeps if sweep.axis == axis), unpooled)
+    budget = limits.heavy_strip_bytes if problem.heavy else limits.strip_bytes
     count = max(  # of windows in a strip, which is long beside what it shares with the next
-        ceil_div(along.count * limits.strip_bytes, x.size * x.dtype.itemsize),
+        ceil_div(along.count * budget, x.size * x.dtype.itemsize),
         2 * ((along.extent - 1) // along.stride),
     )
     if 2 * count > along.count:
         return solve(problem)
+    if problem.heavy:  # a strip may be cut again, along the next axis
+        solve = partial(in_strips, target, limits, solve)
     strip_at = partial(_strip, dataclasses.replace(problem, windows=windows), along, count)
+    # The last strip ends where the axis does, and so may repeat some windows.
+    fresh = np.arange(0, along.count, count, dtype=np.int32)
+    firsts = np.minimum(fresh, along.count - count)
+    if problem.backward:
+        return _add_up_gradients(solve, strip_at, along, firsts, fresh, problem.cells)
+    results = _join_results(solve, strip_at, along, firsts)
+    return jax.tree.map(lambda y: y.reshape(windows.output_shape(x.shape)), results)
+
+
+def _join_results(solve: Solve, strip_at: StripAt, along: Sweep, firsts: np.ndarray) -> PyTree:
+    """The strips' results end to end, with the axes after the cut one merged into rows."""
 
     @jax.jit(inline=True)  # so that it is traced once
     def rows_from(first: jax.Array) -> PyTree:
-        return jax.tree.map(lambda y: y.reshape(*y.shape[: axis + 1], -1), solve(strip_at(first)))
+        results = solve(strip_at(first))
+        return jax.tree.map(lambda y: y.reshape(*y.shape[: along.axis + 1], -1), results)
 
     def step(results: PyTree, first: jax.Array) -> tuple[PyTree, None]:
-        def put(y: jax.Array, rows: jax.Array) -> jax.Array:
-            return lax.dynamic_update_slice_in_dim(
-                y, rows, first, axis, allow_negative_indices=False
-            )
+        return jax.tree.map(partial(_put, along.axis, first), results, rows_from(first)), None
 
-        return jax.tree.map(put, results, rows_from(first)), None
-
-    firsts = np.minimum(np.arange(0, along.count, count), along.count - count).astype(np.int32)
     start = jax.tree.map(
-        lambda y: jnp.zeros(replaced(y.shape, axis, along.count), y.dtype),
+        lambda y: jnp.zeros(replaced(y.shape, along.axis, along.count), y.dtype),
         jax.eval_shape(rows_from, firsts[0]),
     )
-    results, _ = lax.scan(step, start, jnp.asarray(firsts))
-    return jax.tree.map(lambda y: y.reshape(windows.output_shape(x.shape)), results)
+    return lax.scan(step, start, jnp.asarray(firsts))[0]
+
+
+def _add_up_gradients(
+    solve: Solve,
+    strip_at: StripAt,
+    along: Sweep,
+    firsts: np.ndarray,
+    fresh: np.ndarray,
+    cells: PyTree,
+) -> PyTree:
+    """The sum of the strips' gradients. Windows before `fresh` belong to the strip before."""
+    axis = along.axis
+
+    @jax.jit(inline=True)
+    def gradients_from(first: jax.Array, fresh: jax.Array) -> PyTree:
+        strip = strip_at(first)
+        cotangent, *others = strip.per_window
+        own = positions(cotangent.ndim, axis, cotangent.shape[axis]) + first >= fresh
+        return solve(dataclasses.replace(strip, per_window=(select(own, cotangent, 0), *others)))
+
+    def step(totals: PyTree, strip: tuple[jax.Array, jax.Array]) -> tuple[PyTree, None]:
+        def add(total: jax.Array, gradient: jax.Array) -> jax.Array:
+            start = strip[0] * along.stride
+            return _put(
+                axis, start, total, _cut(axis, start, gradient.shape[axis], total) + gradient
+            )
+
+        return jax.tree.map(add, totals, gradients_from(*strip)), None
+
+    # An array that broadcasts along the axis is read whole by every strip.
+    types = jax.eval_shape(gradients_from, firsts[0], fresh[0])
+    is_cut = {name: getattr(cells, name).shape[axis] == along.length for name in types}
+    start = {
+        name: jnp.zeros(replaced(x.shape, axis, along.span if is_cut[name] else 1), x.dtype)
+        for name, x in types.items()
+    }
+    totals, _ = lax.scan(step, start, (jnp.asarray(firsts), jnp.asarray(fresh)))
+    return {
+        name: section(x, axis, -along.start, along.length, 0) if is_cut[name] else x
+        for name, x in totals.items()
+    }
+
+
+def _cut(axis: int, start: jax.Array, size: int, x: jax.Array) -> jax.Array:
+    if x.ndim == 0 or x.shape[axis] == 1:
+        return x
+    return lax.dynamic_slice_in_dim(x, start, size, axis, allow_negative_indices=False)
+
+
+def _put(axis: int, start: jax.Array, x: jax.Array, piece: jax.Array) -> jax.Array:
+    return lax.dynamic_update_slice_in_dim(x, piece, start, axis, allow_negative_indices=False)
 
 
 def _is_large(
     target: Target, limits: CpuThresholds, problem: Problem, windows: SlidingWindows
 ) -> bool:
-    x = problem.input
+    x, overlap = problem.input, math.prod(sweep.window / sweep.stride for sweep in windows.sweeps)
+    if problem.heavy:
+        return overlap > 1 and x.size * x.dtype.itemsize > 2 * limits.heavy_strip_bytes
+    if overlap <= limits.repeats:
+        return False
     if windows.borders:  # a filled copy, and a pass
         return 2 * x.size * widened(x.dtype).itemsize >= limits.large_bytes
     scratch = _most_held(problem.plan(target)) * problem.algebra.arrays * x.dtype.itemsize
@@ -106,14 +170,9 @@ def _strip(problem: Problem, along: Sweep, count: int, first: jax.Array) -> Prob
         )
     start = first * along.stride + along.start
 
-    def cut(start: jax.Array, size: int, x: jax.Array) -> jax.Array:
-        if x.ndim == 0 or x.shape[axis] == 1:
-            return x
-        return lax.dynamic_slice_in_dim(x, start, size, axis, allow_negative_indices=False)
-
     def read(fill: PyTree, x: jax.Array) -> jax.Array:
         if along.inside:
-            return cut(start, strip.length, x)
+            return _cut(axis, start, strip.length, x)
         at = positions(x.ndim, axis, strip.length) + start
         if mode not in ("ignore", "zeros"):
             return written_out(
@@ -131,6 +190,6 @@ def _strip(problem: Problem, along: Sweep, count: int, first: jax.Array) -> Prob
         windows=windows,
         cells=jax.tree.map(partial(read, fill), problem.cells),
         mask=jax.tree.map(partial(read, False), mask),
-        per_window=jax.tree.map(partial(cut, first, count), problem.per_window),
-        parameters=jax.tree.map(partial(cut, first, count), problem.parameters),
+        per_window=jax.tree.map(partial(_cut, axis, first, count), problem.per_window),
+        parameters=jax.tree.map(partial(_cut, axis, first, count), problem.parameters),
     )

@@ -22,6 +22,7 @@ class CpuThresholds(Thresholds):
         repeats: How often a value may be computed again, in place of being written out.
         large_bytes: glibc maps this much memory afresh for each call.
         strip_bytes: The input of one strip.
+        heavy_strip_bytes: The same, for a derivative that takes much scratch.
     """
 
     one_pass_taps: int = 9
@@ -44,3 +45,4 @@ class CpuThresholds(Thresholds):
     repeats: float = 2.5
     large_bytes: int = 32 * 2**20
     strip_bytes: int = 2**20
+    heavy_strip_bytes: int = 2**17

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxpool._arrays.slicing import select
-from jaxpool._dtypes import widen
+from jaxpool._dtypes import widen, widened
 from jaxpool._kernels.base import Tap
 from jaxpool._planning import walk
 from jaxpool._planning.plan import INPUT, Pass, Plan, Visit
@@ -73,3 +73,18 @@ def route(plan: Plan, target: Target, taps: list[jax.Array], cotangent: jax.Arra
     taps = target.fence(taps)
     fenced = target.fence_at("cotangent", plan, cotangent)
     return walk.backward(plan, target, fenced, spread, cotangent.dtype)[INPUT]
+
+
+def take(plan: Plan, target: Target, taps: list[jax.Array], x: jax.Array) -> jax.Array:
+    """The cell that each window's tap numbers lead to, or 0: the transpose of `route`."""
+    zero, taps = np.zeros((), widened(x.dtype)), target.fence(taps)
+
+    def run(number: int, step: Pass, sources: list[tuple[Visit, jax.Array]]) -> jax.Array:
+        def if_chosen(visit: Visit, tap: Tap, cell: jax.Array, chosen: jax.Array) -> jax.Array:
+            return select(chosen == numbered(step, visit, tap), widen(cell), 0)
+
+        chosen = taps[number - 1]
+        each = (v.kernel.fold(partial(if_chosen, v), lax.add, zero, x, chosen) for v, x in sources)
+        return functools.reduce(lax.add, each)
+
+    return target.fence_at("result", plan, walk.forward(plan, target, x, run)[-1].astype(x.dtype))

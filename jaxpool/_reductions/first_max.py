@@ -99,6 +99,11 @@ class _FirstMax(Selection):
         arrays = [record[name] for name in _slots(plan)], cotangent
         return target.rewrite_passes(plan, arrays, lambda plan, a: routing.route(plan, target, *a))
 
+    def take(self, target: Target, record: PyTree, x: jax.Array) -> PyTree:
+        plan = self._plan(target)
+        arrays = [record[name] for name in _slots(plan)], x
+        return target.rewrite_passes(plan, arrays, lambda plan, a: routing.take(plan, target, *a))
+
     def result_type(self, x: jax.Array, operands: PyTree) -> Picked:
         shape = self.windows.output_shape(x.shape)
         indices = jax.ShapeDtypeStruct(shape, self._index_dtype) if self.with_indices else None

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -46,22 +46,46 @@ class Operands(NamedTuple):
 
 def merge(statistic: Mergeable[PyTree], target: Target, operands: Operands) -> Merged:
     """Each window's statistic, differentiable in the cells and in the parameter."""
-    y, defined = _merge(statistic, target, True, varying_together(operands))
+    y, defined = _merge(statistic, target, "alone", varying_together(operands))
     return Merged(checked_for_nan(y, target), defined)
+
+
+# What goes with the value: nothing, the gradient in x or y, or that in weights or a parameter too.
+_Purpose: TypeAlias = Literal["alone", "gradient", "heavy gradient"]
+
+
+def _solve(
+    statistic: Mergeable[PyTree],
+    target: Target,
+    purpose: _Purpose,
+    operands: Operands,
+    method: Callable[..., PyTree],
+    cotangent: jax.Array | None = None,
+) -> PyTree:
+    """Runs `method(a _Merge, [cotangent,] live)`.
+
+    A plain gradient and its value are not rewritten. They then make the same summaries, which XLA
+    shares.
+    """
+    windows, mask, live, parameter, cells = operands
+    backward, heavy = cotangent is not None, purpose == "heavy gradient"
+    per_window = (cotangent, live) if backward else (live,)
+    problem = Problem(
+        windows, _algebra(statistic), cells, mask, None, per_window, parameter, heavy, backward
+    )
+
+    def solve(problem: Problem) -> PyTree:
+        return method(_Merge(statistic, target, problem), *problem.per_window)
+
+    return solve(problem) if purpose == "gradient" else target.rewrite(problem, solve)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
 def _merge(
-    statistic: Mergeable[PyTree], target: Target, rewritten: bool, operands: Operands
+    statistic: Mergeable[PyTree], target: Target, purpose: _Purpose, operands: Operands
 ) -> Merged:
     def value(target: Target, operands: Operands) -> Merged:
-        windows, mask, _, parameter, cells = operands
-        problem = Problem(windows, _algebra(statistic), cells, mask, parameters=parameter)
-
-        def solve(problem: Problem) -> Merged:
-            return _Merge(statistic, target, problem).result()
-
-        return target.rewrite(problem, solve) if rewritten else solve(problem)
+        return _solve(statistic, target, purpose, operands, lambda merge, _: merge.result())
 
     x, name = operands.cells.x, f"{type(statistic).__name__}({operands.windows})"
     shape = operands.windows.output_shape(x.shape)
@@ -71,29 +95,24 @@ def _merge(
 
 @partial(_merge.defjvp, symbolic_zeros=True)
 def _merge_jvp(
-    statistic: Mergeable[PyTree], target: Target, _: bool, primals: PyTree, tangents: PyTree
+    statistic: Mergeable[PyTree], target: Target, _: _Purpose, primals: PyTree, tangents: PyTree
 ) -> PyTree:
     (operands,), (moved,) = primals, tangents
-    # Without rewrites, the value and the backward pass make equal summaries, which XLA shares.
-    (y, defined), terms = _merge(statistic, target, False, operands), []
-
-    def of(target: Target, operands: Operands) -> _Merge:
-        windows, mask, _, parameter, cells = operands
-        problem = Problem(windows, _algebra(statistic), cells, mask, parameters=parameter)
-        return _Merge(statistic, target, problem)
+    given = (moved.cells._asdict() | {"parameter": moved.parameter}).items()
+    changes = {name: t for name, t in given if not isinstance(t, SymbolicZero | None)}
+    purpose = "heavy gradient" if changes.keys() & {"weights", "parameter"} else "gradient"
+    (y, defined), terms = _merge(statistic, target, purpose, operands), []
 
     def slope(target: Target, operands: Operands) -> jax.Array:
-        return of(target, operands).slope(operands.live)
+        return _solve(statistic, target, purpose, operands, _Merge.slope)
 
     def pull(target: Target, operands: Operands, cotangent: jax.Array) -> Cotangents:
-        return of(target, operands).gradients(tuple(changes), operands.live, cotangent)
+        gradients = partial(_Merge.gradients, names=tuple(changes))
+        return _solve(statistic, target, purpose, operands, gradients, cotangent)
 
-    if not isinstance(moved.parameter, SymbolicZero | None):
+    if (change := changes.pop("parameter", None)) is not None:
         # Each window has one parameter, so one slope for each says it all.
-        terms.append(staged("slope", slope, target, y, operands) * moved.parameter)
-    changes = {
-        k: t for k, t in moved.cells._asdict().items() if not isinstance(t, SymbolicZero | None)
-    }
+        terms.append(staged("slope", slope, target, y, operands) * change)
     if changes:
         terms.append(
             staged_linear("merge_jvp", None, pull, target, y, operands, changes, smooth=True)
@@ -182,7 +201,7 @@ class _Merge:
         return slope
 
     def gradients(
-        self, names: tuple[str, ...], live: jax.Array | None, cotangent: jax.Array
+        self, cotangent: jax.Array, live: jax.Array | None, names: tuple[str, ...]
     ) -> Cotangents:
         """The gradients of the named arrays of cells."""
         statistic, cells, summaries = self.statistic, self.problem.cells, self._summaries()

@@ -1,8 +1,10 @@
 """The values at given ranks. Each one's gradient goes to the first cell that holds it."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import jax
+import jax.numpy as jnp
 
 from jaxpool._dtypes import counting_dtype
 from jaxpool._geometry import Shape
@@ -47,6 +49,10 @@ class _Ranks(Selection):
     def route(self, target: Target, record: PyTree, cotangent: PyTree) -> jax.Array:
         taps = [record[name] for name in sorted(record)]
         return self.windows.ranking(target).route(taps, cotangent, self.shape)
+
+    def take(self, target: Target, record: PyTree, x: jax.Array) -> PyTree:
+        values = [jnp.zeros_like(x, shape=self.windows.output_shape(x.shape))] * len(self.fixed)
+        return jax.linear_transpose(partial(self.route, target, record), values)(x)[0]
 
     def result_type(self, x: jax.Array, operands: PyTree) -> Picked:
         y = jax.ShapeDtypeStruct(self.windows.output_shape(x.shape), x.dtype)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from jaxpool._planning.target import Target
 from jaxpool._staging.forward_mode import in_both_modes
-from jaxpool._staging.staged import Linear, PerItem, staged, staged_linear
+from jaxpool._staging.staged import PerItem, staged, staged_linear
 from jaxpool._types import PyTree
 
 
@@ -29,9 +29,7 @@ class Selection(abc.ABC):
     `operands` are the other arrays that decide the pick, such as a mask. They are not kept.
     """
 
-    # For boxes, whose operands, results and records all list them along axis 0. The backward
-    # pass's transpose can't be derived then, since it must take any number of them.
-    take_again: ClassVar[Linear | None] = None
+    lists_boxes: ClassVar[bool] = False  # along axis 0 of its operands, results and record
 
     @abc.abstractmethod
     def result_type(self, x: jax.Array, operands: PyTree) -> Picked:
@@ -53,6 +51,10 @@ class Selection(abc.ABC):
     def route(self, target: Target, record: PyTree, cotangent: PyTree) -> jax.Array:
         """x's gradient, from the cotangent of the values."""
 
+    @abc.abstractmethod
+    def take(self, target: Target, record: PyTree, x: jax.Array) -> PyTree:
+        """The recorded cells of another array: the transpose of `route`, and so forward mode."""
+
 
 class _Static(NamedTuple):
     target: Target
@@ -66,7 +68,7 @@ def pick_cells(selection: Selection, target: Target, x: jax.Array, operands: PyT
 
 
 def _per_item(selection: Selection) -> PerItem | None:
-    return None if selection.take_again is None else PerItem((False, True, False), True, loops=True)
+    return PerItem((False, True, False), True, loops=True) if selection.lists_boxes else None
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -101,11 +103,11 @@ def _backward(static: _Static, saved: PyTree, cotangent: Picked) -> tuple[jax.Ar
     def route(target: Target, saved: PyTree, cotangent: PyTree) -> jax.Array:
         return saved[0].route(target, saved[1], cotangent)
 
-    take_again = type(saved[0]).take_again
-    boxes = None if take_again is None else PerItem(((False, True), True), False, loops=False)
-    gradient = staged_linear(
-        "route", route, take_again, *static, saved, cotangent.values, per_item=boxes
-    )
+    def take(target: Target, saved: PyTree, x: jax.Array) -> PyTree:
+        return saved[0].take(target, saved[1], x)
+
+    boxes = PerItem(((False, True), True), False, loops=False) if saved[0].lists_boxes else None
+    gradient = staged_linear("route", route, take, *static, saved, cotangent.values, per_item=boxes)
     return gradient, None, None
 
 

@@ -32,6 +32,7 @@ from jaxpool._special.boxes import (
     scan_boxes,
     take_rows,
 )
+from jaxpool._special.interpolation import CellByCell, Line, PointByPoint
 from jaxpool._staging.manual_axes import varying_together
 from jaxpool._staging.staged import PerItem, staged_linear
 from jaxpool._types import Number, PyTree
@@ -51,18 +52,6 @@ class _Sampling:
     aligned: bool
     lengths: tuple[Shape, ...]  # of each level's pooled axes
     target: Target
-
-
-class _Line(NamedTuple):
-    """The points of each bin along one axis: point `k` is at `start + (k + 0.5) * step`."""
-
-    length: jax.Array
-    start: jax.Array
-    step: jax.Array
-    points: Number
-    first: Number  # no earlier point is near the array
-    needed: Number  # the most points, from there on, that any bin has near it
-    most: int  # a bound on `needed` that is not traced
 
 
 def roi_align(
@@ -163,7 +152,7 @@ def _pull_corners(
     return lax.map(slopes, jnp.eye(corners.shape[1], dtype=corners.dtype)).T
 
 
-def _lines(sampling: _Sampling, target: Target, boxes: _Boxes) -> list[_Line]:
+def _lines(sampling: _Sampling, target: Target, boxes: _Boxes) -> list[Line]:
     rank, dtype, lines = len(sampling.frame.axes), boxes.corners.dtype, []
     for number, size in enumerate(sampling.frame.sizes):
         each = [level[number] for level in sampling.lengths]
@@ -177,54 +166,41 @@ def _lines(sampling: _Sampling, target: Target, boxes: _Boxes) -> list[_Line]:
         start = start + lax.broadcasted_iota(dtype, (1, size), 1) * width
         if sampling.samples is not None:
             count = sampling.samples[number]
-            lines.append(_Line(length, start, divide(width, count), count, 0, count, count))
+            lines.append(PointByPoint(length, start, divide(width, count), count))
             continue
-        count = jnp.ceil(lax.stop_gradient(width))
-        step = width / jnp.maximum(count, 1)
-        first, stop = (
-            jnp.clip(jnp.floor(lax.stop_gradient((edge - start) / step)), 0, jnp.maximum(count, 0))
-            for edge in (-2, length.astype(dtype) + 2)
+        count, longest = jnp.ceil(lax.stop_gradient(width)), functools.reduce(max_dim, each)
+        # A loop of traced length has no transpose, so a portable one takes every step it might need.
+        wanted = None if target.portable else boxes.valid[:, None]
+        lines.append(
+            CellByCell(length, start, width / jnp.maximum(count, 1), count, longest, wanted)
         )
-        # Points are at most 1 apart, and few if they are much closer. A loop of traced length has
-        # no transpose, so a portable one runs for as long as any could need.
-        needed = most = functools.reduce(max_dim, each) + 6
-        if not target.portable:
-            near = jnp.where(boxes.valid[:, None] & (stop > first), stop - first, 0)
-            needed = jnp.minimum(near.max(), jnp.asarray(most).astype(dtype)).astype(np.int32)
-        lines.append(_Line(length, start, step, count, first, needed, most))
     return lines
 
 
 def _corners_around(
-    sampling: _Sampling, boxes: _Boxes, lines: list[_Line], point: Number
+    sampling: _Sampling, boxes: _Boxes, lines: list[Line], step: Number
 ) -> Iterator[tuple[jax.Array, jax.Array, jax.Array]]:
-    """The row, the weight and the presence of each corner around one point of each bin."""
-    frame, inside, sides = sampling.frame, sampling.frame.along(0, boxes.valid[:, None]), []
-    steps = digits(point, [line.needed for line in lines])
-    for number, (line, k) in enumerate(zip(lines, steps, strict=True)):
-        dtype, last = line.start.dtype, (line.length - 1).astype(line.start.dtype)
-        k = line.first + jnp.asarray(k).astype(dtype)
-        at = line.start + (k + 0.5) * line.step
-        inside &= frame.along(number, (at >= -1) & (at <= last + 1) & (k < line.points))
-        at = jnp.where(at > last, last, jnp.where(at >= 0, at, 0))
-        low, share = jnp.floor(at), 1 / jnp.maximum(line.points, jnp.ones((), dtype))
-        weights = (frame.along(number, w * share) for w in (1 - (at - low), at - low))
-        sides.append(list(zip((low, jnp.minimum(low + 1, last)), weights, strict=True)))
+    """The row, the weight and the presence of each cell that one step reads for each bin."""
+    frame, steps = sampling.frame, digits(step, [line.steps for line in lines])
     lengths = [line.length[:, 0].astype(boxes.images.dtype) for line in lines]
-    for corner in itertools.product(*sides):
-        cells, weights = zip(*corner, strict=True)
+    for corner in itertools.product(*(line.pair(k) for line, k in zip(lines, steps, strict=True))):
+        weights = (frame.along(number, side.weight) for number, side in enumerate(corner))
+        flags = (frame.along(number, side.present) for number, side in enumerate(corner))
         yield (
-            frame.flat(boxes.images, lengths, cells),
+            frame.flat(boxes.images, lengths, [side.cell for side in corner]),
             functools.reduce(jnp.multiply, weights),
-            inside,
+            functools.reduce(jnp.logical_and, flags, frame.along(0, boxes.valid[:, None])),
         )
 
 
 def _sum_over_points(
-    target: Target, lines: list[_Line], term: Callable[[Number], jax.Array], zero: jax.Array
+    target: Target, lines: list[Line], term: Callable[[Number], jax.Array], zero: jax.Array
 ) -> jax.Array:
     """The sum of each point's term. The loops nest, so that none is long enough to drift."""
-    points, most = math.prod(line.needed for line in lines), math.prod(line.most for line in lines)
+    points, most = (
+        math.prod(line.steps for line in lines),
+        math.prod(line.most_steps for line in lines),
+    )
     if unrolls_gathers(target, points):
         return functools.reduce(lax.add, map(term, range(points)))
     run = steps_per_loop(target)
@@ -333,7 +309,7 @@ def _scatter(
                 ]
             return totals
 
-        return _loop(math.prod(line.needed for line in lines), add_point, totals), None
+        return _loop(math.prod(line.steps for line in lines), add_point, totals), None
 
     zeros = [jnp.zeros_like(cotangent, wide, shape) for shape in shapes]
     return [

@@ -83,6 +83,8 @@ class _BoxMax(Selection):
     lengths: Shape
     shape: Shape
 
+    lists_boxes = True
+
     def __repr__(self) -> str:
         return f"roi_max(size={self.frame.sizes})"
 
@@ -106,9 +108,8 @@ class _BoxMax(Selection):
             cotangent.dtype
         )
 
-    @staticmethod
-    def take_again(target: Target, saved: PyTree, x: jax.Array) -> jax.Array:  # type: ignore
-        self, at = saved[0], saved[1]["rows"]
+    def take(self, target: Target, record: PyTree, x: jax.Array) -> PyTree:
+        at = record["rows"]
         values = take_along(x, self._listed(at), 0, flat=indexes_flat(target, x.shape))
         return select(at < jnp.asarray(x.shape[0], at.dtype), values.reshape(at.shape), 0)
 

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._arrays.slicing import read_tap, section, select
+from jaxpool._arrays.slicing import read_tap, replaced, section, select
 from jaxpool._dtypes import widen
+from jaxpool._geometry import Sweep, ceil_div
 from jaxpool._planning.choices import unrolls_slices
 from jaxpool._planning.target import Target
 from jaxpool._reductions.mergeable import Cells
@@ -35,6 +36,8 @@ def _stacked(x: jax.Array, windows: SlidingWindows, target: Target) -> jax.Array
     for s in windows.sweeps:
         if s.whole:
             x = jnp.expand_dims(jnp.moveaxis(x, s.axis, -1), s.axis)
+        elif s.stride > 1 == s.dilation and unrolls_slices(target, ceil_div(s.window, s.stride)):
+            x = _frames(x, s)
         elif unrolls_slices(target, s.window):
             x = jnp.stack([read_tap(x, [s.cut(j, 1)], 0) for j in range(s.window)], -1)
         else:
@@ -46,3 +49,15 @@ def _stacked(x: jax.Array, windows: SlidingWindows, target: Target) -> jax.Array
             x = jnp.moveaxis(x, s.axis + 1, -1)
     x = x.reshape(*x.shape[:rank], math.prod(x.shape[rank:]))
     return x if windows.footprint is None else x[..., np.flatnonzero(windows.footprint.array)]
+
+
+def _frames(x: jax.Array, s: Sweep) -> jax.Array:
+    """Strided windows, each joined from a few blocks that are one stride long."""
+    shifts = ceil_div(s.window, s.stride)
+    count = s.count + shifts - 1
+    blocks = section(x, s.axis, s.start, count * s.stride, 0)
+    blocks = blocks.reshape(replaced(x.shape, s.axis, count, s.stride))
+    frames = jnp.concatenate(
+        [section(blocks, s.axis, j, s.count, 0) for j in range(shifts)], s.axis + 1
+    )
+    return jnp.moveaxis(section(frames, s.axis + 1, 0, s.window, 0), s.axis + 1, -1)

@@ -23,6 +23,9 @@ class Problem:
         neutral: A value for the cells that acts just as an absent cell does, if there is one.
         per_window: Arrays with a value for each window.
         parameters: Arrays that don't vary along the pooled axes.
+        heavy: Whether solving it takes scratch of dozens of times the input.
+        backward: Whether the results are gradients of the cells, by the names of their fields.
+            The first array of `per_window` is then the cotangent.
     """
 
     windows: Windows
@@ -32,6 +35,8 @@ class Problem:
     neutral: PyTree = None
     per_window: PyTree = None
     parameters: PyTree = None
+    heavy: bool = False
+    backward: bool = False
 
     @property
     def input(self) -> jax.Array:
