@@ -1,5 +1,6 @@
 """The jit boundary: runs a pool as one cached compiled program, on any kind of mesh."""
 
+import abc
 import functools
 import math
 from collections.abc import Callable, Hashable
@@ -29,6 +30,16 @@ class Layout(NamedTuple):
 
     sources: tuple[int | None, ...] | None = None
     halos: bool = False
+
+
+class Converter(Target, abc.ABC):
+    """A target that takes each call whole, to write it in another format."""
+
+    @abc.abstractmethod
+    def convert(
+        self, name: str, body: Callable[..., PyTree], options: tuple[Hashable, ...], *arrays: PyTree
+    ) -> PyTree:
+        """Stands in for `body(*options, a target, *arrays)`."""
 
 
 def launch(
@@ -81,6 +92,8 @@ def compile_as(name: str, body: Callable[..., PyTree]) -> Callable[..., PyTree]:
         x: PyTree,
         *operands: PyTree,
     ) -> PyTree:
+        if isinstance(target, Converter):
+            return target.convert(name, body, options, x, *operands)
         run: Any = functools.partial(body, *options, target)
         meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves((x, operands)))
         mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)

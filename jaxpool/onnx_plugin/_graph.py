@@ -1,0 +1,174 @@
+"""Writes ONNX nodes into jax2onnx's graph, or into the body of a loop."""
+
+import ast
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+from jax.export import is_symbolic_dim
+from jax.typing import DTypeLike
+
+from jaxpool._dtypes import is_float
+from jaxpool._geometry import Shape
+
+Value: TypeAlias = ir.Value
+
+_ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Pow: "Pow"}
+
+
+def dtype_of(value: Value) -> np.dtype:
+    assert value.dtype is not None
+    return value.dtype.numpy()
+
+
+def _onnx_dtype(dtype: DTypeLike) -> ir.DataType:
+    return ir.DataType.from_numpy(np.dtype(dtype))
+
+
+def shaped(value: Value, shape: Sequence[Any]) -> Value:
+    """Notes the value's shape, which the optimizers read."""
+    if value.shape is None:
+        value.shape = ir.Shape([str(n) if is_symbolic_dim(n) else int(n) for n in shape])
+    return value
+
+
+class Graph:
+    """Where nodes go.
+
+    Args:
+        context: jax2onnx's lowering context.
+        sources: Values with their shapes, from which to read symbolic lengths.
+        body: The list that collects a loop's nodes. By default they go to the context.
+    """
+
+    def __init__(
+        self, context: Any, sources: Iterable[tuple[Value, Shape]], body: list[Any] | None = None
+    ) -> None:
+        self._context, self._sources, self._body = context, list(sources), body
+        self._lengths: dict[str, Value] = {}
+
+    def nested(self) -> "Graph":
+        """An empty body, which sees the values of this graph."""
+        return Graph(self._context, self._sources, [])
+
+    def finished(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> ir.Graph:
+        """The body, as an attribute for a node."""
+        copies = [self.op("Identity", output) for output in outputs]
+        kept = []
+        for node in reversed(self._body or []):  # ONNX Runtime warns of what a body never uses
+            if any(output.uses() or output in copies for output in node.outputs):
+                kept.append(node)
+            else:
+                for index in range(len(node.inputs)):
+                    node.replace_input_with(index, None)
+        return ir.Graph(inputs, copies, nodes=kept[::-1], name=self._name())
+
+    def value(self, dtype: DTypeLike) -> Value:
+        return Value(name=self._name(), type=ir.TensorType(_onnx_dtype(dtype)))
+
+    def node(
+        self, operator: str, inputs: Sequence[Value | None], outputs: Sequence[Value], **given: Any
+    ) -> None:
+        attributes = ir.convenience.convert_attributes(given)
+        node = ir.Node("", operator, inputs, attributes, outputs=outputs, name=self._name())
+        (self._context.builder.add_node_obj if self._body is None else self._body.append)(node)
+
+    def op(
+        self, operator: str, *inputs: Value, dtype: DTypeLike | None = None, **attributes: Any
+    ) -> Value:
+        """A node with one output, by default of its first input's dtype."""
+        output = self.value(dtype_of(inputs[0]) if dtype is None else dtype)
+        self.node(operator, inputs, [output], **attributes)
+        return output
+
+    def constant(self, value: Any, dtype: DTypeLike) -> Value:
+        array = np.array(value).astype(dtype)
+        stored = array.astype(self._held_as(array.dtype))
+        output = self.op("Constant", dtype=stored.dtype, value=ir.tensor(stored))
+        return self.cast(shaped(output, array.shape), dtype)
+
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
+        if x.dtype == _onnx_dtype(dtype):
+            return x
+        y = self.op("Cast", x, dtype=dtype, to=int(_onnx_dtype(dtype)))
+        y.shape = x.shape and x.shape.copy()
+        return y
+
+    def handed_over(self, x: Value, aval: Any) -> Value:
+        """A pool's result, as jax2onnx expects it. It may rename that, so it is never an input."""
+        x = self.cast(x, self._held_as(aval.dtype))
+        if any(x is source for source, _ in self._sources):
+            x = self.op("Identity", x)
+        return shaped(x, aval.shape)
+
+    def ints(self, numbers: Sequence[Any]) -> Value:
+        """A vector of int64, from numbers that may be symbolic."""
+        if not any(map(is_symbolic_dim, numbers)):
+            return self.constant(list(numbers), np.int64)
+        parts = [
+            self._length(ast.parse(str(n).replace("^", "**"), mode="eval").body) for n in numbers
+        ]
+        return shaped(self.op("Concat", *parts, axis=0), [len(parts)])
+
+    def scalar(self, number: Any) -> Value:
+        return self.reshape(self.ints([number]), ())
+
+    def reshape(self, x: Value, shape: Sequence[Any]) -> Value:
+        return shaped(self.op("Reshape", x, self.ints(shape), allowzero=1), shape)
+
+    def transpose(self, x: Value, shape: Sequence[Any], order: Sequence[int]) -> Value:
+        """Permutes the axes of x, which has this shape."""
+        if list(order) == sorted(order):
+            return x
+        y = self.op("Transpose", shaped(x, shape), perm=[int(axis) for axis in order])
+        return shaped(y, [shape[axis] for axis in order])
+
+    def _name(self) -> str:
+        return self._context.fresh_name("jaxpool")
+
+    def _held_as(self, dtype: np.dtype) -> np.dtype:
+        """In double precision, jax2onnx takes every float for a float64."""
+        doubled = self._context.enable_double_precision and is_float(dtype)
+        return np.dtype(np.float64) if doubled else dtype
+
+    def _length(self, formula: ast.expr) -> Value:
+        """A symbolic length as a vector of one, from the formula that JAX prints for it."""
+        text = ast.unparse(formula).replace(" ** ", "^").replace(" * ", "*")
+        if text not in self._lengths:
+            self._lengths[text] = shaped(self._read(text) or self._compute(formula), [1])
+        return self._lengths[text]
+
+    def _read(self, text: str) -> Value | None:
+        places = [
+            (value, axis)
+            for value, shape in self._sources
+            for axis, length in enumerate(shape)
+            if is_symbolic_dim(length) and str(length) == text
+        ]
+        if (origin := self._context.get_symbolic_dim_origin(text)) is not None:
+            places.append((origin.value, origin.axis))
+        if not places:
+            return None
+        value, axis = places[0]
+        return self.op("Shape", value, dtype=np.int64, start=axis, end=axis + 1)
+
+    def _compute(self, formula: ast.expr) -> Value:
+        match formula:
+            case ast.Constant(number):
+                return self.ints([number])
+            case ast.UnaryOp(ast.USub(), operand):
+                return self.op("Neg", self._length(operand))
+            case ast.BinOp(left, operator, right):
+                return self.op(_ARITHMETIC[type(operator)], self._length(left), self._length(right))
+            case ast.Call(ast.Name("floordiv"), operands):
+                a, b = map(self._length, operands)
+                return self.op("Div", self.op("Sub", a, self.op("Mod", a, b)), b)  # Div truncates
+            case ast.Call(ast.Name("mod" | "max" | "min" as name), operands):
+                combine = functools.partial(self.op, name.capitalize())
+                return functools.reduce(combine, map(self._length, operands))
+        raise NotImplementedError(
+            f"no input of the ONNX graph has the symbolic length {ast.unparse(formula)}.\n"
+            "Give that length to an axis of an input, or make it a number."
+        )

@@ -1,0 +1,157 @@
+"""The lax operations that ONNX lacks, each as a JAX function of simpler ones.
+
+A rewrite takes the operation's operands and parameters. It returns `NotImplemented` for a case that
+it leaves to `_operators`.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.core import max_dim, min_dim
+from jax.export import is_symbolic_dim
+
+from jaxpool._arrays.slicing import replaced, section
+from jaxpool._dtypes import is_float, limits
+from jaxpool.onnx_plugin import _bits, _indexing
+from jaxpool.onnx_plugin._node import node
+
+
+def _integer_pow(x: jax.Array, *, y: int) -> jax.Array:
+    if y < 0:
+        return 1 / _integer_pow(x, y=-y)
+    if y < 2:
+        return x if y else jnp.ones_like(x)
+    half = _integer_pow(x * x, y=y // 2)
+    return half * x if y % 2 else half
+
+
+def _round(x: jax.Array, *, rounding_method: lax.RoundingMethod) -> jax.Array:
+    even = node("Round", x.shape, x)
+    if rounding_method == lax.RoundingMethod.TO_NEAREST_EVEN:
+        return even
+    return jnp.where(abs(x - even) == 0.5, x + jnp.sign(x) / 2, even)
+
+
+def _log1p(x: jax.Array, **_: Any) -> jax.Array:
+    """The quotient makes up for the rounding of 1 + x."""
+    rounded = (1 + x) - 1
+    factor = jnp.where(rounded == x, 1, x / rounded)
+    return jnp.where(rounded == 0, x, jnp.log(1 + x) * factor)
+
+
+def _expm1(x: jax.Array, **_: Any) -> jax.Array:
+    return jnp.where(abs(x) < 1, jnp.tanh(x / 2) * (jnp.exp(x) + 1), jnp.exp(x) - 1)
+
+
+def _running(combine: Callable[..., jax.Array], side: int) -> Callable[..., Any]:
+    """A cumulative maximum or minimum, whose identity is at this `side` of the dtype's limits."""
+
+    def rewrite(x: jax.Array, *, axis: int, reverse: bool) -> jax.Array:
+        length, fill = x.shape[axis], limits(x.dtype)[side]
+        for level in range(31 if is_symbolic_dim(length) else max(length - 1, 0).bit_length()):
+            shift = min_dim(2**level, length)
+            x = combine(x, section(x, axis, shift if reverse else -shift, length, fill))
+        return x
+
+    return rewrite
+
+
+def _pad(x: jax.Array, fill: jax.Array, *, padding_config: Any) -> Any:
+    """Leaves only padding at the ends, of an array that has elements, and no cropping."""
+    crops = any(not is_symbolic_dim(n) and n < 0 for each in padding_config for n in each)
+    if x.size != 0 and not crops and not any(gap for _, _, gap in padding_config):
+        return NotImplemented
+    if x.size == 0:
+        shape = jax.eval_shape(partial(lax.pad, padding_config=padding_config), x, fill).shape
+        return jnp.full(shape, fill)
+    for axis, (low, high, gap) in enumerate(padding_config):
+        length = (x.shape[axis] - 1) * (gap + 1) + 1
+        if gap:
+            config = replaced([(0, 0, 0)] * (x.ndim + 1), axis + 1, (0, gap, 0))
+            x = lax.collapse(lax.pad(lax.expand_dims(x, [axis + 1]), fill, config), axis, axis + 2)
+            x = lax.slice_in_dim(x, 0, length, axis=axis)
+        if (low, high) != (0, 0):
+            ends = (max_dim(low, 0), max_dim(high, 0), 0)
+            x = lax.pad(x, fill, replaced([(0, 0, 0)] * x.ndim, axis, ends))
+            first = max_dim(-low, 0)
+            x = lax.slice_in_dim(x, first, first + low + length + high, axis=axis)
+    return x
+
+
+def _stack(*xs: jax.Array, axis: int) -> jax.Array:
+    return lax.concatenate([lax.expand_dims(x, [axis]) for x in xs], axis)
+
+
+def _unstack(x: jax.Array, *, axis: int) -> list[jax.Array]:
+    return [lax.index_in_dim(x, i, axis, keepdims=False) for i in range(x.shape[axis])]
+
+
+def _split(x: jax.Array, *, sizes: tuple[int, ...], axis: int) -> list[jax.Array]:
+    starts = [sum(sizes[:i]) for i in range(len(sizes))]
+    return [lax.slice_in_dim(x, a, a + n, axis=axis) for a, n in zip(starts, sizes, strict=True)]
+
+
+def _tile(x: jax.Array, *, reps: tuple[int, ...]) -> jax.Array:
+    pairs = list(zip(reps, x.shape, strict=True))
+    copies = lax.broadcast_in_dim(x, sum(pairs, ()), range(1, 2 * x.ndim, 2))
+    return copies.reshape([math.prod(pair) for pair in pairs])
+
+
+def _dot(x: jax.Array, y: jax.Array, *, dimension_numbers: Any, **given: Any) -> jax.Array:
+    (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
+    dtype, batch = given["preferred_element_type"] or x.dtype, [x.shape[axis] for axis in x_batch]
+
+    def matrices(a: jax.Array, batch: Any, summed: Any) -> tuple[jax.Array, list[int]]:
+        free = [axis for axis in range(a.ndim) if axis not in (*batch, *summed)]
+        shape = [math.prod(a.shape[axis] for axis in axes) for axes in (batch, free, summed)]
+        merged = a.astype(dtype).transpose(*batch, *free, *summed).reshape(shape)
+        return merged, [a.shape[axis] for axis in free]
+
+    (x, rows), (y, columns) = matrices(x, x_batch, x_summed), matrices(y, y_batch, y_summed)
+    product = node("MatMul", (*x.shape[:2], y.shape[1]), x, y.mT)
+    return product.reshape(*batch, *rows, *columns)
+
+
+def _bitcast(x: jax.Array, *, new_dtype: np.dtype) -> Any:
+    width = x.dtype.itemsize
+    if width != new_dtype.itemsize or (width == 1 and (is_float(x.dtype) or is_float(new_dtype))):
+        return NotImplemented
+    return _bits.bitcast(x, new_dtype=new_dtype)
+
+
+REWRITES: dict[str, Callable[..., Any]] = {
+    "bitcast_convert_type": _bitcast,
+    "clamp": lambda low, x, high: jnp.minimum(jnp.maximum(x, low), high),
+    "clz": _bits.count_leading_zeros,
+    "cummax": _running(lax.max, 0),
+    "cummin": _running(lax.min, 1),
+    "dot_general": _dot,
+    "dynamic_update_slice": _indexing.dynamic_update_slice,
+    "exp2": lambda x, **_: lax.pow(jnp.full_like(x, 2), x),
+    "expm1": _expm1,
+    "gather": _indexing.gather,
+    "integer_pow": _integer_pow,
+    "is_finite": lambda x: abs(x) < np.inf,
+    "log1p": _log1p,
+    "pad": _pad,
+    "round": _round,
+    "rsqrt": lambda x, **_: 1 / jnp.sqrt(x),
+    "scatter": partial(_indexing.scatter, "none"),
+    "scatter-add": partial(_indexing.scatter, "add"),
+    "scatter-max": partial(_indexing.scatter, "max"),
+    "scatter-min": partial(_indexing.scatter, "min"),
+    "shift_left": _bits.shift_left,
+    "shift_right_arithmetic": _bits.shift_right_arithmetic,
+    "shift_right_logical": _bits.shift_right_logical,
+    "split": _split,
+    "square": lambda x: x * x,
+    "stack": _stack,
+    "tile": _tile,
+    "unstack": _unstack,
+}
