@@ -47,7 +47,7 @@ def test_the_version():
 # Each layer imports only from itself and from those before it.
 LAYERS = ["_types", "_errors", "_dtypes", "_geometry", "_kinds", "_arrays", "_kernels", "_planning"]
 LAYERS += ["_staging", "_ranking", "_windows", "_cpu", "_reductions", "_statistics", "_run"]
-LAYERS += ["_special", "_checks", "_pools", "__init__", "compat", "__main__"]
+LAYERS += ["_special", "_checks", "_pools", "__init__", "compat", "onnx_plugin", "__main__"]
 BASICS = {"_types", "_errors", "_dtypes", "_geometry", "_arrays"}
 
 
