@@ -11,7 +11,7 @@ import pytest
 
 from jaxpool.compat import flax, onnx, tf, torch, torchvision
 from tests.helpers import assert_close, tied, train
-from tests.test_lowering import assert_round_trips
+from tests.staging.test_lowering import assert_round_trips
 
 TENSORFLOW = json.loads((Path(__file__).with_name("data") / "tf.json").read_text())
 TORCHVISION = json.loads((Path(__file__).with_name("data") / "torchvision.json").read_text())
