@@ -7,6 +7,7 @@ from jaxpool._checks.sizes import parse_flag
 from jaxpool._errors import public
 from jaxpool._planning.target import Target
 from jaxpool._planning.targets import PLAIN, SLICES
+from jaxpool._run.boundary import Converter
 from jaxpool._run.platforms import chosen
 
 
@@ -34,5 +35,6 @@ def portable(*, reduce_window: bool = True) -> contextlib._GeneratorContextManag
 
 @contextlib.contextmanager
 def _tracing_for(target: Target) -> Iterator[None]:
-    with chosen(target):
+    # A converter that jaxpool writes the program for has no use for a portable one.
+    with chosen(chosen.value if isinstance(chosen.value, Converter) else target):
         yield

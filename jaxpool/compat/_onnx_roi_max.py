@@ -8,6 +8,9 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from jaxpool._planning.target import Target
+from jaxpool._run.boundary import Layout, launch
+
 
 def greatest_corner(
     x: jax.Array,
@@ -19,8 +22,23 @@ def greatest_corner(
     aligned: bool,
 ) -> jax.Array:
     """For each bin, the greatest product of an interpolation weight and its corner's value."""
+    operands = (boxes, jnp.asarray(batch_indices), scale)
+    options = ((int(size[0]), int(size[1])), samples and int(samples), aligned)
+    return launch("roi_align", _run, options, Layout((None, 1, None, None)), x, *operands)
+
+
+def _run(
+    size: tuple[int, int],
+    samples: int | None,
+    aligned: bool,
+    _: Target,
+    x: jax.Array,
+    boxes: jax.Array,
+    batch_indices: jax.Array,
+    scale: jax.Array,
+) -> jax.Array:
     real = np.float64 if boxes.dtype == np.float64 else np.float32
-    images = jnp.asarray(batch_indices)[:, None, None]
+    images = batch_indices[:, None, None]
     valid = (images >= 0) & (images < x.shape[0]) & jnp.isfinite(boxes).all(1)[:, None, None]
     corners = jnp.where(valid[:, 0], boxes, 0).astype(real)[..., None, None] * scale - 0.5 * aligned
     sides = [corners[:, 2 + axis] - corners[:, axis] for axis in (0, 1)]

@@ -2,7 +2,7 @@
 
 import ast
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +16,17 @@ from jaxpool._geometry import Shape
 Value: TypeAlias = ir.Value
 
 _ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Pow: "Pow"}
+_OPSET = 19
+
+
+class UntranslatableError(Exception):
+    """Says why, as the end of a sentence, and then what to do."""
+
+
+def _in_older_opsets(node: ir.Node) -> bool:
+    """Whether it is part of a plain pool, which those state in the same way."""
+    plain = node.op_type == "Transpose" or node.op_type.endswith("Pool")
+    return plain and "dilations" not in node.attributes
 
 
 def dtype_of(value: Value) -> np.dtype:
@@ -34,36 +45,53 @@ def shaped(value: Value, shape: Sequence[Any]) -> Value:
     return value
 
 
+def _detach(node: ir.Node) -> None:
+    """Stops a node, and those of its body, from counting as users of their inputs."""
+    for index in range(len(node.inputs)):
+        node.replace_input_with(index, None)
+    for inner in node.attributes["body"].as_graph() if "body" in node.attributes else ():
+        _detach(inner)
+
+
 class Graph:
-    """Where nodes go.
+    """The nodes of one pool, or of a loop's body.
+
+    It repeats no node, and drops those that no result needs: the time that jax2onnx takes to
+    optimize a graph grows with the square of its size.
 
     Args:
         context: jax2onnx's lowering context.
         sources: Values with their shapes, from which to read symbolic lengths.
-        body: The list that collects a loop's nodes. By default they go to the context.
     """
 
-    def __init__(
-        self, context: Any, sources: Iterable[tuple[Value, Shape]], body: list[Any] | None = None
-    ) -> None:
-        self._context, self._sources, self._body = context, list(sources), body
-        self._lengths: dict[str, Value] = {}
+    def __init__(self, context: Any, sources: Iterable[tuple[Value, Shape]]) -> None:
+        self._context, self._sources = context, list(sources)
+        self._nodes: list[ir.Node] = []
+        self._known: dict[Hashable, Value] = {}
 
     def nested(self) -> "Graph":
         """An empty body, which sees the values of this graph."""
-        return Graph(self._context, self._sources, [])
+        return Graph(self._context, self._sources)
 
-    def finished(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> ir.Graph:
-        """The body, as an attribute for a node."""
-        copies = [self.op("Identity", output) for output in outputs]
-        kept = []
-        for node in reversed(self._body or []):  # ONNX Runtime warns of what a body never uses
-            if any(output.uses() or output in copies for output in node.outputs):
-                kept.append(node)
-            else:
-                for index in range(len(node.inputs)):
-                    node.replace_input_with(index, None)
-        return ir.Graph(inputs, copies, nodes=kept[::-1], name=self._name())
+    def as_body(self, inputs: Sequence[Value], results: Sequence[Value]) -> ir.Graph:
+        """The graph, as an attribute for a node."""
+        outputs = list(map(self._copy, results))
+        return ir.Graph(inputs, outputs, nodes=self._needed_for(outputs), name=self._name())
+
+    def hand_over(self, results: Sequence[Value], avals: Sequence[Any]) -> list[Value]:
+        """Adds the nodes to jax2onnx's graph. It may rename the results, so each is a new value."""
+        outputs, taken = [], [source for source, _ in self._sources]
+        for x, aval in zip(results, avals, strict=True):
+            x = self.cast(x, self._held_as(aval.dtype))
+            outputs.append(shaped(self._copy(x) if x in taken + outputs else x, aval.shape))
+        for node in self._needed_for(outputs):
+            if self._context.opset < _OPSET and not _in_older_opsets(node):
+                raise UntranslatableError(
+                    f"it needs opset {_OPSET}, and the model has {self._context.opset}.\n"
+                    f"Pass opset={_OPSET} or more."
+                )
+            self._context.builder.add_node_obj(node)
+        return outputs
 
     def value(self, dtype: DTypeLike) -> Value:
         return Value(name=self._name(), type=ir.TensorType(_onnx_dtype(dtype)))
@@ -73,21 +101,25 @@ class Graph:
     ) -> None:
         attributes = ir.convenience.convert_attributes(given)
         node = ir.Node("", operator, inputs, attributes, outputs=outputs, name=self._name())
-        (self._context.builder.add_node_obj if self._body is None else self._body.append)(node)
+        self._nodes.append(node)
 
     def op(
         self, operator: str, *inputs: Value, dtype: DTypeLike | None = None, **attributes: Any
     ) -> Value:
         """A node with one output, by default of its first input's dtype."""
-        output = self.value(dtype_of(inputs[0]) if dtype is None else dtype)
-        self.node(operator, inputs, [output], **attributes)
-        return output
+        key = (operator, inputs, repr(attributes))
+        if key not in self._known:
+            self._known[key] = self.value(dtype_of(inputs[0]) if dtype is None else dtype)
+            self.node(operator, inputs, [self._known[key]], **attributes)
+        return self._known[key]
 
     def constant(self, value: Any, dtype: DTypeLike) -> Value:
-        array = np.array(value).astype(dtype)
-        stored = array.astype(self._held_as(array.dtype))
-        output = self.op("Constant", dtype=stored.dtype, value=ir.tensor(stored))
-        return self.cast(shaped(output, array.shape), dtype)
+        array = np.array(value).astype(dtype).astype(self._held_as(np.dtype(dtype)))
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._known:
+            self._known[key] = shaped(self.value(array.dtype), array.shape)
+            self.node("Constant", [], [self._known[key]], value=ir.tensor(array))
+        return self.cast(self._known[key], dtype)
 
     def cast(self, x: Value, dtype: DTypeLike) -> Value:
         if x.dtype == _onnx_dtype(dtype):
@@ -95,13 +127,6 @@ class Graph:
         y = self.op("Cast", x, dtype=dtype, to=int(_onnx_dtype(dtype)))
         y.shape = x.shape and x.shape.copy()
         return y
-
-    def handed_over(self, x: Value, aval: Any) -> Value:
-        """A pool's result, as jax2onnx expects it. It may rename that, so it is never an input."""
-        x = self.cast(x, self._held_as(aval.dtype))
-        if any(x is source for source, _ in self._sources):
-            x = self.op("Identity", x)
-        return shaped(x, aval.shape)
 
     def ints(self, numbers: Sequence[Any]) -> Value:
         """A vector of int64, from numbers that may be symbolic."""
@@ -125,6 +150,19 @@ class Graph:
         y = self.op("Transpose", shaped(x, shape), perm=[int(axis) for axis in order])
         return shaped(y, [shape[axis] for axis in order])
 
+    def _copy(self, x: Value) -> Value:
+        self.node("Identity", [x], [copy := self.value(dtype_of(x))])
+        return copy
+
+    def _needed_for(self, outputs: Sequence[Value]) -> list[ir.Node]:
+        needed = []
+        for node in reversed(self._nodes):
+            if any(output.uses() or output in outputs for output in node.outputs):
+                needed.append(node)
+            else:
+                _detach(node)
+        return needed[::-1]
+
     def _name(self) -> str:
         return self._context.fresh_name("jaxpool")
 
@@ -136,9 +174,7 @@ class Graph:
     def _length(self, formula: ast.expr) -> Value:
         """A symbolic length as a vector of one, from the formula that JAX prints for it."""
         text = ast.unparse(formula).replace(" ** ", "^").replace(" * ", "*")
-        if text not in self._lengths:
-            self._lengths[text] = shaped(self._read(text) or self._compute(formula), [1])
-        return self._lengths[text]
+        return shaped(self._read(text) or self._compute(formula), [1])
 
     def _read(self, text: str) -> Value | None:
         places = [

@@ -120,8 +120,8 @@ def scatter(
 
     y = into(x, updates)
     if reduction in ("max", "min") and is_float(x.dtype):  # ONNX Runtime's may drop a NaN
-        sign = np.array(1 if reduction == "max" else -1, _INT)
-        y = select(into(sign * (x != x), sign * (updates != updates)) == 0, y, np.nan)
+        flags = (jnp.isnan(each).astype(_INT) for each in (x, updates))
+        y = select(into(*(flags if reduction == "max" else map(lax.neg, flags))) == 0, y, np.nan)
     return y
 
 

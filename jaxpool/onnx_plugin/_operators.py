@@ -60,7 +60,7 @@ def _shape(eqn: Any) -> tuple[Any, ...]:
 
 
 def _of_one_rank(graph: Graph, eqn: Any, *xs: Value) -> list[Value]:
-    """jax2onnx works out an arithmetic node's shape as if every constant of size 1 were a scalar."""
+    """jax2onnx works out a node's shape as if every constant of size 1 were a scalar."""
     shape = _shape(eqn)
     if math.prod(shape) != 1:
         return list(xs)
@@ -88,7 +88,7 @@ def _logical(operator: str) -> Rule:
     return rule
 
 
-def _dividing(operator: str, **attributes: int) -> Rule:
+def _dividing(operator: str, **attributes: Any) -> Rule:
     def rule(graph: Graph, eqn: Any, *xs: Value) -> Value:
         x, y = _of_one_rank(graph, eqn, *xs)
         if not is_float(dtype := dtype_of(y)):  # a divisor of 0 would stop the runtime

@@ -16,10 +16,10 @@ from jaxpool._run.boundary import Converter
 from jaxpool._run.platforms import chosen
 from jaxpool._run.pool import run
 from jaxpool._types import PyTree
-from jaxpool.onnx_plugin._graph import Graph
+from jaxpool.onnx_plugin._graph import Graph, UntranslatableError
 from jaxpool.onnx_plugin._pooling import PLANNED, with_pooling_node
 from jaxpool.onnx_plugin._sealed import sealed, sealed_p
-from jaxpool.onnx_plugin._translate import UntranslatableError, refuse_dtypes, translate_equation
+from jaxpool.onnx_plugin._translate import refuse_dtypes, translate_equation
 
 
 class _ToOnnx(Converter):
@@ -50,8 +50,9 @@ class _Plugin(PrimitiveLeafPlugin):
             # jax2onnx may hold a value in a wider dtype than JAX's.
             dtypes = (var.aval.dtype for var in eqn.invars)
             results = translate_equation(graph, eqn, list(map(graph.cast, values, dtypes)))
+            results = graph.hand_over(results, [var.aval for var in eqn.outvars])
         except UntranslatableError as error:
             name = eqn.params["program"].name
             raise NotImplementedError(f"{name}: can't be converted to ONNX, as {error}") from None
         for var, result in zip(eqn.outvars, results, strict=True):
-            ctx.bind_value_for_var(var, graph.handed_over(result, var.aval))
+            ctx.bind_value_for_var(var, result)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
-from jaxpool.onnx_plugin._graph import Graph, Value, shaped
+from jaxpool.onnx_plugin._graph import Graph, UntranslatableError, Value, shaped
 from jaxpool.onnx_plugin._operators import OPERATORS, pooling_node
 from jaxpool.onnx_plugin._patches import unpatched
 from jaxpool.onnx_plugin._rewrites import REWRITES
@@ -22,10 +22,6 @@ _CALLS = {  # by operation, the parameter that holds its jaxpr
     "jit": "jaxpr",
     "remat2": "jaxpr",
 }
-
-
-class UntranslatableError(Exception):
-    """Says why, as the end of a sentence, and then what to do."""
 
 
 def translate_equation(graph: Graph, eqn: Any, operands: Sequence[Value]) -> list[Value]:
@@ -94,7 +90,8 @@ def _inline(graph: Graph, program: Any, operands: Sequence[Value]) -> list[Value
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], operands, strict=True))
 
     def read(var: Any) -> Value:
-        return graph.constant(var.val, var.aval.dtype) if isinstance(var, Literal) else values[var]
+        dtype = var.aval.dtype
+        return graph.constant(var.val, dtype) if isinstance(var, Literal) else values[var]
 
     for eqn in _needed(jaxpr):
         results = translate_equation(graph, eqn, [read(var) for var in eqn.invars])
@@ -131,7 +128,7 @@ def _scan(graph: Graph, eqn: Any, operands: Sequence[Value]) -> list[Value]:
 
     outputs = [graph.value(var.aval.dtype) for var in eqn.outvars]
     header = [graph.scalar(length), graph.constant(True, bool)]
-    finished = body.finished(inputs, [inputs[1], *results])
+    finished = body.as_body(inputs, [inputs[1], *results])
     graph.node("Loop", [*header, *operands[fixed:whole]], outputs, body=finished)
     if reverse:
         back, end, axis = (graph.ints([n]) for n in (-1, np.iinfo(np.int64).min, 0))
@@ -164,7 +161,7 @@ def _while(graph: Graph, eqn: Any, operands: Sequence[Value]) -> list[Value]:
             for var, new, old in zip(eqn.outvars, state, inputs[2:], strict=True)
         ]
     outputs = [graph.value(var.aval.dtype) for var in eqn.outvars]
-    finished = body.finished(inputs, [goes_on(body, state), *state])
+    finished = body.as_body(inputs, [goes_on(body, state), *state])
     start = operands[fixed:]
     graph.node("Loop", [None, goes_on(graph, start), *start], outputs, body=finished)
     return outputs
