@@ -1,10 +1,11 @@
-"""A CNN with jaxpool's pools, through jax2onnx and into ONNX Runtime."""
+"""A CNN with jaxpool's pools, through jax2onnx without the plugin and into ONNX Runtime."""
 
 import jax
 import numpy as np
 import onnxruntime
 import pytest
 from jax2onnx import to_onnx
+from jax2onnx.plugins.plugin_system import PLUGIN_REGISTRY
 
 import jaxpool as jp
 from tests.helpers import assert_close
@@ -15,7 +16,9 @@ X = RNG.standard_normal((2, 24, 24, 3), np.float32)
 
 
 @pytest.mark.parametrize("traced_before", [False, True])
-def test_jax2onnx(traced_before):
+def test_jax2onnx(traced_before, monkeypatch):
+    monkeypatch.delitem(PLUGIN_REGISTRY, "jaxpool_sealed", raising=False)  # other tests import it
+
     def convolve(x, kernel):
         numbers = ("NHWC", "HWIO", "NHWC")
         return jax.nn.relu(
