@@ -48,6 +48,8 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
                     f"Its name here is `{_OUR_KEYWORD[unknown]}`; jaxpool.compat keeps other "
                     "libraries' names and defaults."
                 )
+            elif unknown in ("segment_ids", "num_segments") and "window" in parameters:
+                fix = "Pass jaxpool.Segments(segment_ids, num_segments) as the window."
             raise TypeError(
                 f"{name}: got {unknown}={kwargs[unknown]!r}, which is no argument of this "
                 f"function.\n{fix}"

@@ -9,6 +9,13 @@ import numpy as np
 from jaxpool._errors import BadTypeError, BadValueError
 from jaxpool._geometry import Shape
 
+# NumPy makes objects of labels, of missing flags, and of a table with columns of several kinds.
+_FOR_OBJECTS = {
+    "ids": ": pandas.factorize(ids) numbers the labels",
+    "where": ", such as where.fillna(False).astype(bool)",
+}
+_ROUNDING = 1e-4  # how far below 0 a weight may be, as a share of the largest
+
 
 def unwrapped(value: object) -> Any:
     """The array behind anything that holds one, such as Flax's `nnx.Param` or a pandas Series."""
@@ -23,13 +30,17 @@ def parse_array(name: str, value: object) -> jax.Array:
     """A numeric JAX array, from whatever `jnp.asarray` takes."""
     value = unwrapped(value)
     if isinstance(value, np.ma.MaskedArray):
+        fix = f"{name}.data, and leave out the masked cells with where=~np.ma.getmaskarray({name})"
         raise BadTypeError(
-            f"{name} is a NumPy masked array, whose mask JAX would lose.\nPass {name}.data, and "
-            f"leave out the masked cells with where=~np.ma.getmaskarray({name})."
+            f"{name} is a NumPy masked array, whose mask JAX would lose.\n"
+            f"Pass {'where.filled(False)' if name == 'where' else fix}."
         )
     dtype = getattr(value, "dtype", np.dtype(float))
-    if not jnp.issubdtype(dtype, jnp.number) and dtype != np.bool_:
-        raise BadTypeError(f"{name} has dtype {dtype}.\nPass an array of numbers or bools.")
+    if (not jnp.issubdtype(dtype, jnp.number) and dtype != np.bool_) or _is_duration(dtype):
+        hint = (
+            _FOR_OBJECTS.get(name, ", such as frame.astype(float)") if dtype == np.object_ else ""
+        )
+        raise BadTypeError(f"{name} has dtype {dtype}.\nPass an array of numbers or bools{hint}.")
     if not dtype.isnative:
         raise BadTypeError(
             f"{name} has dtype {dtype}, whose byte order JAX can't read.\n"
@@ -39,9 +50,15 @@ def parse_array(name: str, value: object) -> jax.Array:
         return value if isinstance(value, jax.Array) else jnp.asarray(value)
     except (TypeError, ValueError) as error:
         raise BadTypeError(
-            f"{name} is a {type(value).__name__} that JAX can't turn into an array: {error}\n"
+            f"{name} is a {type(value).__name__} that JAX can't turn into an array: "
+            f"{' '.join(str(error).split())}\n"
             "Pass an array of numbers or bools."
         ) from None
+
+
+def _is_duration(dtype: Any) -> bool:
+    """NumPy counts those among the integers."""
+    return jnp.issubdtype(dtype, np.timedelta64)
 
 
 def parse_real(value: object, name: str = "x") -> jax.Array:
@@ -95,7 +112,8 @@ def parse_per_cell(name: str, value: object, shape: Shape, axes: Shape) -> jax.A
 
 def refuse_weights_per_tap(weights: object, shape: Shape, window: Shape) -> None:
     """Explains weights that have the window's shape, and don't fit x."""
-    given = np.shape(unwrapped(weights))
+    held = unwrapped(weights)
+    given = (held if isinstance(held, np.ndarray) else parse_array("weights", held)).shape
     if given == window and (len(given) != len(shape) or not _broadcasts(given, shape)):
         raise BadValueError(
             f"weights has the window's shape {given}, but weights belong to the cells of x, whose "
@@ -137,7 +155,7 @@ def refuse_negative_weights(weights: object, where: object) -> None:
         negative = (weights < 0) & (True if where is None else where)
         if negative.any():
             largest = np.max(weights, initial=0, where=np.isfinite(weights))
-            negative &= weights < -4 * float(np.finfo(np.float32).eps) * float(largest)
+            negative &= weights < -_ROUNDING * float(largest)
         if negative.any():
             raise BadValueError(
                 f"weights must not be negative, got {np.nanmin(weights)}.\n"
