@@ -77,7 +77,7 @@ def pool(
     known = (
         (lax.max, jnp.maximum, -np.inf, jaxpool.max_pool),
         (lax.min, jnp.minimum, np.inf, jaxpool.min_pool),
-        (lax.add, jnp.add, 0, jaxpool.sum_pool),
+        (lax.add, jnp.add, 0, _sum_pool),
     )
     own = (ours for *theirs, identity, ours in known if reduce_fn in theirs and start == identity)
 
@@ -86,6 +86,11 @@ def pool(
         return jaxpool.fold_pool(x, window, init=first, apply=reduce_fn, **geometry)
 
     return _pool("pool", next(own, fold), inputs, window_shape, strides, padding)
+
+
+def _sum_pool(x: jax.Array, window: Any, **geometry: Any) -> jax.Array:
+    """Keeps a narrow integer dtype, so that its sums wrap around as Flax's do."""
+    return jaxpool.sum_pool(x, window, **geometry).astype(jnp.result_type(x))
 
 
 def _pool(

@@ -86,6 +86,12 @@ def test_pool(init, combine):
     assert_close(compat.pool(*arguments), pooling.pool(*arguments))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.float16])
+def test_a_sum_keeps_its_dtype(dtype):
+    arguments = (jnp.full((1, 4, 1), 100, dtype), dtype(0), jax.lax.add, (3,), (1,), "SAME")
+    np.testing.assert_array_equal(compat.pool(*arguments), pooling.pool(*arguments), strict=True)
+
+
 def test_a_parameter_of_an_nnx_model():
     class Pool(nnx.Module):
         def __init__(self):
