@@ -98,6 +98,24 @@ def test_average_pool(rng):
     jax.tree.map(assert_close, found, (*theirs(x), *theirs(tangent)))  # it is linear
 
 
+@pytest.mark.parametrize(
+    ("attributes", "pads"),
+    [
+        ({"kernel_shape": [3], "dilations": [2]}, [2, 2]),
+        ({"kernel_shape": [1], "strides": [5]}, [0, 0]),
+    ],
+    ids=["dilated", "stride above the kernel"],
+)
+@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool"])
+def test_auto_pad_follows_the_specification(operator, attributes, pads):
+    x = np.arange(10, dtype=np.float32).reshape(1, 1, 10)
+    automatic, explicit = (
+        helper.make_node(operator, ["x"], ["y"], **attributes, **padding)
+        for padding in ({"auto_pad": "SAME_UPPER"}, {"pads": pads})
+    )
+    assert_close(*run(automatic, x), *runtime(explicit, x)(x))
+
+
 @randomly
 def test_lp_pool(rng):
     rank, x = random_input(rng)
@@ -137,7 +155,7 @@ def test_max_unpool(rng):
 
 @pytest.mark.parametrize("mode", ["avg", "max"])
 @pytest.mark.parametrize("coordinates", ["half_pixel", "output_half_pixel"])
-@pytest.mark.parametrize("ratio", [0, 2])
+@pytest.mark.parametrize("ratio", [-1, 0, 2])
 def test_roi_align(mode, coordinates, ratio):
     sizes = {"output_height": 2, "output_width": 3, "sampling_ratio": ratio, "spatial_scale": 0.5}
     node = helper.make_node(
@@ -149,7 +167,10 @@ def test_roi_align(mode, coordinates, ratio):
         **sizes,
     )
     inputs = tied(np.random.default_rng(0), (2, 3, 5, 6)), 3 * BOXES, np.array([1, 0, 1])
-    assert_close(*run(node, *inputs), *runtime(node, *inputs, opset=21)(*inputs), 1e-4)
+    found = run(node, *inputs)
+    # Exporters write -1 where ONNX says 0, and ONNX Runtime refuses it.
+    next(a for a in node.attribute if a.name == "sampling_ratio").i = max(ratio, 0)
+    assert_close(*found, *runtime(node, *inputs, opset=21)(*inputs), 1e-4)
 
 
 def test_max_roi_pool():

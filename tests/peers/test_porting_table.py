@@ -10,10 +10,8 @@ import equinox
 import jax.numpy as jnp
 import keras
 import numpy as np
-import pandas
 import pytest
 import torch
-import xarray
 from flax import linen
 from onnx import helper
 from scipy import ndimage
@@ -27,7 +25,9 @@ from tests.test_compat import TORCHVISION, recorded
 from tests.test_recorded import CASES, check_case
 
 PAGE = (Path(__file__).parents[2] / "docs/porting.md").read_text("utf-8")
-ROWS = re.findall(r"(?m)^\| ([\w.-]+) \| (.*) \| `(jp\..*)` \|$", PAGE)
+ROW = re.compile(r"(?m)^\| ([\w. -]+) \| (.*) \| `(jp\..*)` \|$")
+SERIES = PAGE[PAGE.index("## Rolling windows") : PAGE.index("## Vision")]  # in test_porting_series
+ROWS = ROW.findall(PAGE.replace(SERIES, ""))
 RECORDED = {"TensorFlow.js": "pool3d", "athena": "athena-maxpool3d"}
 VISION = ("timm", "torchvision")
 
@@ -45,8 +45,6 @@ NAMES = {
     "keras": keras,
     "cv2": cv2,
     "ndimage": ndimage,
-    "pd": pandas,
-    "xr": xarray,
     "block_reduce": block_reduce,
     "jnp": jnp,
     "np": np,
@@ -56,7 +54,7 @@ NAMES = {
 
 
 def test_every_library_has_a_row():
-    assert len({library for library, _, _ in ROWS}) == 15
+    assert len({library for library, _, _ in ROW.findall(PAGE)}) == 19
 
 
 @pytest.mark.parametrize(
@@ -69,12 +67,20 @@ def test_a_call_that_runs_here(library, theirs, ours, sizes):
     x = tied(np.random.default_rng(0), (2, 10, 11, 12))
     convert = {"PyTorch": torch.tensor, "SciPy": np.asarray, "scikit-image": np.asarray}
     converted, series = convert.get(library, jnp.asarray)(x), x.ravel()[:50].copy()
-    if library != "SciPy":
-        series[[7, 20, 21, 22, 23, 24]] = np.nan
+    pixels = np.random.default_rng(0).integers(256, size=(10, 11, 3), dtype=np.uint8)
     footprint = np.tri(sizes["k"], dtype=bool) | np.eye(sizes["k"], dtype=bool)[::-1]
     sizes = sizes | {"image": x[0, ..., :3].copy(), "v": series, "f": footprint, "o": -1}
-    expected = eval(theirs.strip("`"), NAMES | sizes | {"x": converted})
-    assert_close(eval(ours, NAMES | sizes | {"x": x}), expected)
+    expected = eval(theirs.strip("`"), NAMES | sizes | {"x": converted, "pixels": pixels})
+    found = eval(ours, NAMES | sizes | {"x": x, "pixels": pixels})
+    assert_close(found, expected)
+    assert found.dtype == np.asarray(expected).dtype
+
+
+@pytest.mark.parametrize("k", range(2, 8))
+def test_opencvs_integer_means_are_at_most_one_off(k):
+    pixels = np.random.default_rng(0).integers(256, size=(40, 41, 3), dtype=np.uint8)
+    means = jp.avg_pool(pixels, (k, k), stride=1, padding="same_lower", pad_mode="reflect")
+    assert abs(cv2.blur(pixels, (k, k)) - means.round()).max() == (0 if k % 2 else 1)
 
 
 @pytest.mark.parametrize(("library", "ours"), [(r[0], r[2]) for r in ROWS if r[0] in RECORDED])

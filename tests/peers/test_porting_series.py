@@ -1,0 +1,67 @@
+"""The rows of docs/porting.md for rolling windows and groups, on every kind of data."""
+
+import re
+import warnings
+
+import bottleneck
+import jax
+import jax.numpy as jnp
+import jraph
+import numpy as np
+import pandas
+import pytest
+import torch
+import xarray
+from scipy import ndimage
+
+import jaxpool as jp
+from tests.helpers import assert_close
+from tests.peers.test_porting_table import ROW, SERIES
+
+with warnings.catch_warnings(action="ignore"):  # it uses parts of torch that are deprecated
+    from torch_geometric.nn import aggr
+
+NAMES = {"jax": jax, "jnp": jnp, "np": np, "jp": jp, "jraph": jraph, "aggr": aggr}
+NAMES |= {"pd": pandas, "xr": xarray, "bn": bottleneck, "ndimage": ndimage}
+DEFINITIONS = re.findall(r"(?m)^(?:ends|so_far|three_days|day|days) = .*$", SERIES)
+# The page's list of differences: the start of a library's call, and the data that it differs on.
+DIFFERENT = {
+    "bn.move_mean": "inf",
+    "bn.move_std": "inf",
+    "aggr.MedianAggregation": "nan",
+    "aggr.SoftmaxAggregation": "inf",
+}
+
+
+def data(kind):
+    rng = np.random.default_rng(0)
+    v, w = rng.permutation(100)[:48] - 50, rng.permutation(100)[:48] - 50
+    if kind != "integers":
+        v, w = v / 8, w / 8
+    if kind == "nan":
+        v[[7, 20, 21, 22, 23, 24]] = w[33] = np.nan
+    if kind == "inf":
+        v[[7, 20, 21, 40]], w[33] = (np.inf, -np.inf, np.inf, -np.inf), np.inf
+    g = rng.choice([0, 1, 2, 4, 5, 6, 7, 8], 48)  # 3 and 9 have no member
+    hours = np.cumsum(rng.choice([6, 12, 24, 72], 48, p=[0.4, 0.3, 0.2, 0.1]))
+    t = np.datetime64("2024-01-01T05:00:00") + hours.astype("timedelta64[h]")
+    arrays = {"v": v, "w": w, "g": g, "h": np.stack([v, w], 1), "a": rng.normal(size=(48, 1))}
+    return arrays | {"plane": v.reshape(6, 8), "labels": g.reshape(6, 8)}, {"t": t, "k": 4, "n": 10}
+
+
+@pytest.mark.parametrize("kind", ["finite", "nan", "inf", "integers"])
+@pytest.mark.parametrize(("library", "theirs", "ours"), ROW.findall(SERIES))
+def test_a_row(library, theirs, ours, kind):
+    arrays, others = data(kind)
+    names, theirs = NAMES | arrays | others, theirs.strip("`")
+    exec("\n".join(DEFINITIONS), names)
+    found = np.asarray(eval(ours, names), np.float64)
+
+    converters = {"PyTorch Geometric": torch.tensor, "jax.ops": jnp.asarray, "jraph": jnp.asarray}
+    names |= jax.tree.map(converters.get(library, np.asarray), arrays)
+    with np.errstate(all="ignore"):
+        expected = np.asarray(eval(theirs, names), np.float64)
+    if any(theirs.startswith(start) and kind == on for start, on in DIFFERENT.items()):
+        assert not np.allclose(found, expected, 1e-4, 1e-4, equal_nan=True)
+    else:
+        assert_close(found, expected, 1e-4)
