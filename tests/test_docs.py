@@ -14,7 +14,7 @@ CODE = {
 }
 
 
-WITH_PEERS = ["recipes.md"]  # which tests/peers runs
+WITH_PEERS = ["converters.md", "recipes.md"]  # which tests/peers runs
 
 
 @pytest.mark.parametrize("page", [page for page in CODE if CODE[page] and page not in WITH_PEERS])
