@@ -41,7 +41,7 @@ def _onnx_dtype(dtype: DTypeLike) -> ir.DataType:
 def shaped(value: Value, shape: Sequence[Any]) -> Value:
     """Notes the value's shape, which the optimizers read."""
     if value.shape is None:
-        value.shape = ir.Shape([str(n) if is_symbolic_dim(n) else int(n) for n in shape])
+        value.shape = ir.Shape([str(n) if is_symbolic_dim(n) else n for n in shape])
     return value
 
 
@@ -75,7 +75,7 @@ class Graph:
 
     def as_body(self, inputs: Sequence[Value], results: Sequence[Value]) -> ir.Graph:
         """The graph, as an attribute for a node."""
-        outputs = list(map(self._copy, results))
+        outputs = list(map(self.copy, results))
         return ir.Graph(inputs, outputs, nodes=self._needed_for(outputs), name=self._name())
 
     def hand_over(self, results: Sequence[Value], avals: Sequence[Any]) -> list[Value]:
@@ -83,7 +83,7 @@ class Graph:
         outputs, taken = [], [source for source, _ in self._sources]
         for x, aval in zip(results, avals, strict=True):
             x = self.cast(x, self._held_as(aval.dtype))
-            outputs.append(shaped(self._copy(x) if x in taken + outputs else x, aval.shape))
+            outputs.append(shaped(self.copy(x) if x in taken + outputs else x, aval.shape))
         for node in self._needed_for(outputs):
             if self._context.opset < _OPSET and not _in_older_opsets(node):
                 raise UntranslatableError(
@@ -121,12 +121,15 @@ class Graph:
             self.node("Constant", [], [self._known[key]], value=ir.tensor(array))
         return self.cast(self._known[key], dtype)
 
+    def copy(self, x: Value) -> Value:
+        self.node("Identity", [x], [copy := self.value(dtype_of(x))])
+        return copy if x.shape is None else shaped(copy, x.shape.dims)
+
     def cast(self, x: Value, dtype: DTypeLike) -> Value:
         if x.dtype == _onnx_dtype(dtype):
             return x
         y = self.op("Cast", x, dtype=dtype, to=int(_onnx_dtype(dtype)))
-        y.shape = x.shape and x.shape.copy()
-        return y
+        return y if x.shape is None else shaped(y, x.shape.dims)
 
     def ints(self, numbers: Sequence[Any]) -> Value:
         """A vector of int64, from numbers that may be symbolic."""
@@ -149,10 +152,6 @@ class Graph:
             return x
         y = self.op("Transpose", shaped(x, shape), perm=[int(axis) for axis in order])
         return shaped(y, [shape[axis] for axis in order])
-
-    def _copy(self, x: Value) -> Value:
-        self.node("Identity", [x], [copy := self.value(dtype_of(x))])
-        return copy
 
     def _needed_for(self, outputs: Sequence[Value]) -> list[ir.Node]:
         needed = []

@@ -29,7 +29,7 @@ def translate_equation(graph: Graph, eqn: Any, operands: Sequence[Value]) -> lis
     results = _results(graph, eqn, operands)
     results = results if isinstance(results, list) else [results]
     return [
-        shaped(graph.cast(result, var.aval.dtype), var.aval.shape)
+        graph.cast(shaped(result, var.aval.shape), var.aval.dtype)
         for result, var in zip(results, eqn.outvars, strict=True)
     ]
 
@@ -56,7 +56,8 @@ def _results(graph: Graph, eqn: Any, operands: Sequence[Value]) -> Any:
     if name in _CALLS:
         return _inline(graph, eqn.params[_CALLS[name]], operands)
     if name in ("scan", "while"):
-        return (_scan if name == "scan" else _while)(graph, eqn, operands)
+        # jax2onnx drops a Transpose that only a loop's body reads.
+        return (_scan if name == "scan" else _while)(graph, eqn, list(map(graph.copy, operands)))
     # A function that the caller took from jax.numpy or jax.nn is jax2onnx's stand-in for it.
     rewrite = eqn.primitive.impl if name.startswith("jax.") else REWRITES.get(name)
     if rewrite is not None and (traced := _trace(partial(rewrite, **eqn.params), eqn.invars)):
