@@ -82,8 +82,11 @@ def max_pool(
     values, indices = jaxpool.max_pool_with_indices(X, **geometry)
     lengths = X.shape[2:]
     if storage_order:
-        at = jnp.unravel_index(indices, lengths)
-        column_major = sum(i * math.prod(lengths[:axis]) for axis, i in enumerate(at))
+        rest, column_major = indices, jnp.zeros_like(indices)
+        for length in reversed(lengths):  # with no remainder, which jax2onnx fails to convert
+            n = jnp.asarray(length).astype(indices.dtype)
+            quotient = jax.lax.div(rest, n)
+            rest, column_major = quotient, column_major * n + (rest - quotient * n)
         indices = jnp.where(indices < 0, -1, column_major)
     steps = {0: math.prod(X.shape[1:]), 1: math.prod(lengths)}
     return values, across_the_array("max_pool", indices, X.shape, 1, steps)

@@ -66,12 +66,15 @@ class Graph:
 
     def __init__(self, context: Any, sources: Iterable[tuple[Value, Shape]]) -> None:
         self._context, self._sources = context, list(sources)
+        self._outermost = self  # which works out the lengths, once for all the steps of a loop
         self._nodes: list[ir.Node] = []
         self._known: dict[Hashable, Value] = {}
 
     def nested(self) -> "Graph":
         """An empty body, which sees the values of this graph."""
-        return Graph(self._context, self._sources)
+        body = Graph(self._context, ())
+        body._outermost = self._outermost
+        return body
 
     def as_body(self, inputs: Sequence[Value], results: Sequence[Value]) -> ir.Graph:
         """The graph, as an attribute for a node."""
@@ -99,6 +102,7 @@ class Graph:
     def node(
         self, operator: str, inputs: Sequence[Value | None], outputs: Sequence[Value], **given: Any
     ) -> None:
+        given = {name: int(x) if isinstance(x, np.integer) else x for name, x in given.items()}
         attributes = ir.convenience.convert_attributes(given)
         node = ir.Node("", operator, inputs, attributes, outputs=outputs, name=self._name())
         self._nodes.append(node)
@@ -135,9 +139,8 @@ class Graph:
         """A vector of int64, from numbers that may be symbolic."""
         if not any(map(is_symbolic_dim, numbers)):
             return self.constant(list(numbers), np.int64)
-        parts = [
-            self._length(ast.parse(str(n).replace("^", "**"), mode="eval").body) for n in numbers
-        ]
+        formulas = (ast.parse(str(n).replace("^", "**"), mode="eval").body for n in numbers)
+        parts = list(map(self._outermost._length, formulas))
         return shaped(self.op("Concat", *parts, axis=0), [len(parts)])
 
     def scalar(self, number: Any) -> Value:

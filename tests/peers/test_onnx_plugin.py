@@ -25,6 +25,7 @@ EXCEPTIONS = {
 }
 POOLING = {"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"}
 IMAGES = ("B", 7, 8, 3)
+PAIRS = {"kernel_shape": [2, 1], "strides": [2, 1]}
 
 
 def drawn(shape, batch=3, dtype=np.float32):
@@ -193,6 +194,14 @@ def test_any_number_of_nodes():
         lambda x: compat.onnx.roi_align(
             x, BOXES, np.array([1, 0, 1]), mode="max", sampling_ratio=2
         ),
+        lambda x: compat.onnx.roi_align(x, BOXES, np.array([1, 0, 1]), mode="max"),
+        lambda x: compat.onnx.max_pool(
+            x, kernel_shape=[2, 2], storage_order=1, return_indices=True
+        ),
+        lambda x: compat.onnx.max_unpool(
+            *compat.onnx.max_pool(x, **PAIRS, return_indices=True), **PAIRS
+        ),
+        lambda x: compat.torch.max_unpool2d(*compat.torch.max_pool2d_with_indices(x, 2), 2),
         jax.grad(lambda x: jp.max_pool(x, (3, 3), stride=2, padding=1).sum()),
         jax.grad(lambda x: jp.std_pool(x, (2, 2)).sum()),
     ],
