@@ -53,9 +53,9 @@ def _running(combine: Callable[..., jax.Array], side: int) -> Callable[..., Any]
     """A cumulative maximum or minimum, whose identity is at this `side` of the dtype's limits."""
 
     def rewrite(x: jax.Array, *, axis: int, reverse: bool) -> jax.Array:
-        length: Any = x.shape[axis]
-        fill = limits(x.dtype)[side]
-        for level in range(31 if is_symbolic_dim(length) else max(length - 1, 0).bit_length()):
+        length, fill = x.shape[axis], limits(x.dtype)[side]
+        levels = 31 if is_symbolic_dim(x.shape[axis]) else max(length - 1, 0).bit_length()
+        for level in range(levels):
             shift: Any = min_dim(2**level, length)
             x = combine(x, section(x, axis, shift if reverse else -shift, length, fill))
         return x
