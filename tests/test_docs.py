@@ -20,7 +20,7 @@ PAGES = {
 BLOCK = re.compile(r"(?ms)^```(python|pycon)\n(.*?)^```")
 OTHER_LIBRARY = re.compile(r"(?m)^(?:import|from) (?:equinox|flax|jax2onnx|onnxruntime)\b")
 
-WITH_PEERS = ["recipes.md"]  # which tests/peers runs whole
+WITH_PEERS = ["converters.md", "recipes.md"]  # which tests/peers runs whole
 
 
 @pytest.fixture(autouse=True)
