@@ -2,12 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxpool._errors import BadValueError
+
+
+def needs_x64(arrays: Any) -> bool:
+    """Whether x64 is on, or an array has 64 bits all the same, by `jax_explicit_x64_dtypes`."""
+    dtypes = [jax.dtypes.canonicalize_dtype(float), *(x.dtype for x in jax.tree.leaves(arrays))]
+    return any(dtype.name in ("float64", "complex128", "int64", "uint64") for dtype in dtypes)
 
 
 def is_float(dtype: np.dtype) -> bool:

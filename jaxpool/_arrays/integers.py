@@ -12,10 +12,11 @@ def clipped(x: jax.Array, lowest: int, highest: int, dtype: np.dtype) -> jax.Arr
         wide = clipped(x, lowest, int(np.iinfo(dtype).max), dtype)
         return jnp.minimum(wide, jnp.asarray(highest).astype(dtype))
     limits = jnp.iinfo(x.dtype)
-    bounds = (
+    low, high = (
         np.array(n, x.dtype) for n in (max(lowest, limits.min), min(max(highest, 0), limits.max))
     )
-    return jnp.clip(x, *bounds).astype(dtype)
+    # Not `jnp.clip`, which `jax.experimental.jet` can't take on integers.
+    return jnp.where(x < low, low, jnp.where(x > high, high, x)).astype(dtype)
 
 
 def in_range(x: jax.Array, count: int, dtype: np.dtype) -> jax.Array:

@@ -88,6 +88,10 @@ class CpuTarget(Target):
         """Shards would have to agree on a branch, and a GPU would have to wait for its host."""
         return lax.cond(applies(), quick, general) if self.sharding == "none" else general()
 
+    def hide_constant(self, x: jax.Array) -> jax.Array:
+        """XLA would fold every pass over it, with an interpreter that takes seconds for each."""
+        return lax.optimization_barrier(x)
+
     def fence(self, arrays: T) -> T:
         return jax.tree.map(self.fence_together, arrays)
 

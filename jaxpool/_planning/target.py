@@ -96,6 +96,10 @@ class Target:
         """`general()`, which `quick()` equals if `applies()`."""
         return general()
 
+    def hide_constant(self, x: jax.Array) -> jax.Array:
+        """Keeps the compiler from computing with a mask, weights or ids that are constants."""
+        return x
+
     def fence(self, arrays: T) -> T:
         """Keeps the making of each array from fusing into its readers."""
         return arrays

@@ -13,7 +13,6 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxpool._arrays.division import per_part
-from jaxpool._arrays.slicing import select
 from jaxpool._planning.target import Target
 from jaxpool._reductions.sums import quotient, read_by
 from jaxpool._staging.manual_axes import varying_together
@@ -41,9 +40,9 @@ def _weighted_jvp(target: Target, primals: PyTree, tangents: PyTree) -> PyTree:
     shape = windows.output_shape(windows.cell_shape(live.shape))
     read = read_by(jnp.broadcast_to(live, shape), windows, target)
     if not isinstance(moved_x, SymbolicZero):
-        terms.append(_scaled(select(read, weights, 0), moved_x))
+        terms.append(_scaled(jnp.where(read, weights, 0), moved_x))
     if not isinstance(moved_weights, SymbolicZero):
-        terms.append(_scaled(moved_weights, select(read, x, 0)))
+        terms.append(_scaled(moved_weights, jnp.where(read, x, 0)))
     return y, functools.reduce(lax.add, terms) if terms else jnp.zeros_like(y)
 
 
@@ -54,7 +53,7 @@ def over_total(target: Target, live: jax.Array, sums: jax.Array, total: jax.Arra
     def divided(target: Target, total: jax.Array, sums: jax.Array) -> jax.Array:
         return quotient(sums, total, target)
 
-    operands = varying_together((select(live, total, 1), sums))
+    operands = varying_together((jnp.where(live, total, 1), sums))
     return staged_linear("divide", divided, divided, target, sums, *operands, smooth=True)
 
 
@@ -64,7 +63,7 @@ def _over_total_jvp(target: Target, primals: PyTree, tangents: PyTree) -> PyTree
     y = over_total(target, *primals)
     terms = [] if isinstance(moved_sums, SymbolicZero) else [moved_sums]
     if not isinstance(moved_total, SymbolicZero):
-        terms.append(_scaled(moved_total, -select(live, y, 0)))
+        terms.append(_scaled(moved_total, -jnp.where(live, y, 0)))
     if not terms:
         return y, jnp.zeros_like(y)
-    return y, per_part(lambda x: x / select(live, total, 1), functools.reduce(lax.add, terms))
+    return y, per_part(lambda x: x / jnp.where(live, total, 1), functools.reduce(lax.add, terms))

@@ -4,7 +4,7 @@ import abc
 import functools
 import math
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from jax.core import Tracer
 from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
+from jaxpool._dtypes import needs_x64
 from jaxpool._errors import BadValueError
 from jaxpool._planning.target import Target
 from jaxpool._planning.targets import SLICES
@@ -94,7 +95,11 @@ def compile_as(name: str, body: Callable[..., PyTree]) -> Callable[..., PyTree]:
     ) -> PyTree:
         if isinstance(target, Converter):
             return target.convert(name, body, options, x, *operands)
-        run: Any = functools.partial(body, *options, target)
+
+        def run(x: PyTree, *operands: PyTree) -> PyTree:
+            with jax.enable_x64(needs_x64(x)):
+                return body(*options, target, x, *operands)
+
         meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves((x, operands)))
         mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
         if mesh is None:

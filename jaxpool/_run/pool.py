@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -76,12 +77,22 @@ def prepare(
     target: Target, windows: Windows, cells: Cells, mask: jax.Array | None
 ) -> tuple[PyTree, Cells, jax.Array | None]:
     """Gives every array x's pooled lengths, and lets the windows fill their borders."""
-    windows, cells, mask = varying_together((windows, cells, mask))
+    windows, weights, mask = jax.tree.map(
+        partial(_unfolded, target), (windows, cells.weights, mask)
+    )
+    windows, cells, mask = varying_together((windows, cells._replace(weights=weights), mask))
     cells, mask = stretched((cells, mask), {axis: cells.x.shape[axis] for axis in windows.axes})
     if cells.y is not None:
         cells = cells._replace(x=jnp.broadcast_arrays(cells.x, cells.y)[0])
     windows, (x, y), (weights, mask) = windows.prepare(target, cells[:2], (cells.weights, mask))
     return windows, Cells(x, y, weights), mask
+
+
+def _unfolded(target: Target, x: jax.Array) -> jax.Array:
+    def same(target: Target, _: None, x: jax.Array) -> jax.Array:
+        return target.hide_constant(x)
+
+    return staged_linear("operand", same, same, target, x, None, x)
 
 
 def _run_as_one_operation(
@@ -135,6 +146,6 @@ def _run(
     for flags in (defined, filled):
         if flags is not None and flags is not True:
             flags = lax.broadcast_to_rank(flags, len(shape))
-            y = select(flags, y, default if empty is None else empty)
+            y = select(flags, y, default if empty is None else empty.astype(dtype))
             indices = None if indices is None else select(flags, indices, -1)
     return y if indices is None else (y, given.input_indices(indices))

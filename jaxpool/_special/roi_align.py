@@ -169,7 +169,7 @@ def _lines(sampling: _Sampling, target: Target, boxes: _Boxes) -> list[Line]:
             lines.append(PointByPoint(length, start, divide(width, count), count))
             continue
         count, longest = jnp.ceil(lax.stop_gradient(width)), functools.reduce(max_dim, each)
-        # A loop of traced length has no transpose, so a portable one takes every step it might need.
+        # A loop of traced length has no transpose, so a portable one takes all it might need.
         wanted = None if target.portable else boxes.valid[:, None]
         lines.append(
             CellByCell(length, start, width / jnp.maximum(count, 1), count, longest, wanted)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 
+from jaxpool._dtypes import needs_x64
 from jaxpool._planning.target import Target
 from jaxpool._staging.primitive import Flat, Items, Operation, bind
 from jaxpool._types import PyTree
@@ -93,9 +94,7 @@ def _run(
     if per_item is not None:
         flags = jax.tree.broadcast(per_item[:2], (operands, results))
         items = Items(jax.tree.leaves(flags[0]), jax.tree.leaves(flags[1]), per_item.loops)
-    # With `jax_explicit_x64_dtypes`, an array may have 64 bits while x64 is off.
-    dtypes = [jax.dtypes.canonicalize_dtype(float), *(x.dtype for x in (*leaves, *_specs(results)))]
-    x64 = any(dtype.name in ("float64", "complex128", "int64", "uint64") for dtype in dtypes)
+    x64 = needs_x64((leaves, _specs(results)))
     flat = _flat(function, structure)
     operation = Operation(name, flat, target, _specs(results), x64, items, **linear)
     return jax.tree.unflatten(jax.tree.structure(results), bind(operation, leaves))

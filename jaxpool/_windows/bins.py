@@ -86,6 +86,9 @@ class BinWindows(Windows):
         return scan_order_is_slow(self.bins, rank)
 
     def count(self, rank: int, dtype: np.dtype, target: Target) -> Count | None:
+        if self.lengths is not None:
+            return None
+
         def along(bins: Dimension) -> Count:
             if isinstance(bins, Sweep):
                 return real_cells(bins, rank)

@@ -58,7 +58,9 @@ class RangeWindows(Windows):
             )
 
         starts, stops = jnp.broadcast_arrays(within_axis(self.starts), within_axis(self.stops))
-        windows = dataclasses.replace(self, starts=starts, stops=jnp.maximum(starts, stops))
+        windows = dataclasses.replace(
+            self, starts=starts, stops=jnp.where(stops < starts, starts, stops)
+        )
         return windows, values, factors
 
     def plan(self, shape: Shape, algebra: Algebra, target: Target) -> Plan:

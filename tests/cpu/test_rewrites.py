@@ -106,3 +106,10 @@ def test_fences_and_the_other_hooks_can_go(name, masked):
     """The CPU's rule alone, on a target with no hook."""
     bare = dataclasses.replace(TARGETS["accelerator"], rule=CPU.rule, thresholds=CPU.thresholds)
     check(call_of(name, (9, 30, 3), (0, 1), (3, 11), masked, pad_mode="edge"), bare)
+
+
+@pytest.mark.parametrize(("name", "learned"), [("var", "weights"), ("logsumexp", "temperature")])
+@pytest.mark.parametrize(("shape", "axes"), [((3, 23, 6, 2), (1, 2)), ((37, 9), (0, 1))])
+def test_the_gradient_of_a_learned_array_runs_in_strips(name, learned, shape, axes):
+    keywords = {"stride": (2, 1), "padding": 2, "options": {learned: Code(learned), "min_count": 3}}
+    check(chosen_call(name, shape, axes, (4, 3), **keywords), "cpu-strips")

@@ -58,7 +58,7 @@ FORMULATIONS = {
     "split with holes": (
         (400, 1, 3, 4),
         {"window": (1, 23), "stride": 1, "dilation": 4, "padding": (0, 90)},
-        [PaddedSlices] * 3,
+        [PaddedSlices, PaddedSlices, CpuSlices],
     ),
     "long rows": (
         (9, 13, 12, 3),

@@ -107,7 +107,9 @@ def _gaps(cells, x):
     w = cells.weights
     shifted = x - np.take_along_axis(x, w.argmax(1)[:, None], 1)
     gaps = np.where(cells.present, shifted - _total(w * shifted) / _total(w), 0)
-    return gaps, abs(gaps) + abs(gaps * (w > 0)).max(1, keepdims=True)
+    # A cell of weight 0 may be measured from another, however far out that lies.
+    spreads = (abs(each).max(1, keepdims=True) for each in (gaps * (w > 0), gaps))
+    return gaps, abs(gaps) + np.where(w > 0, *spreads)
 
 
 def _unfit(cells):

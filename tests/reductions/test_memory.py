@@ -92,3 +92,22 @@ def test_a_reduction_that_follows_has_no_tap_written_out(pool):
     shape = (8, 56, 56, 64)
     result = jax.eval_shape(pool, jax.ShapeDtypeStruct(shape, np.float32))
     assert scratch_of(lambda x: pool(x).mean((1, 2)), shape) < 2 * 4 * result.size
+
+
+@pytest.mark.parametrize("window", [3, pytest.param(15, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("name", "learned"), [("gem", "p"), ("logsumexp", "temperature"), ("var", "weights")]
+)
+def test_a_learned_parameter_takes_little_scratch(name, learned, window):
+    def pool(arrays):
+        options = {"stride": 1, "padding": "same", learned: arrays[1]}
+        return getattr(jp, f"{name}_pool")(arrays[0], (window, window), **options)
+
+    shape = (8, 56, 56, 32)
+    own = shape if learned == "weights" else ()
+    assert scratch_of(lambda *arrays: train(pool, arrays), shape, own) < 10 * 4 * np.prod(shape)
+
+
+def test_a_maximums_forward_mode_writes_out_no_tap():
+    pool, shape = partial(jp.max_pool, window=(3, 3), stride=2, padding=1), (8, 56, 56, 32)
+    assert scratch_of(lambda x, t: jax.jvp(pool, (x,), (t,)), shape, shape) < np.prod(shape)

@@ -55,7 +55,7 @@ def test_only_the_cpu_gets_its_workarounds():
 def test_accelerators_get_the_standard_monoid(op, monoid):
     pool = jax.jit(partial(getattr(jp, f"{op}_pool"), window=(3, 3), stride=2, padding=1))
     text = export.export(pool, platforms=["cuda"])(np.ones((8, 8, 4), np.float32)).mlir_module()
-    assert set(operations(text)) - {"constant", "broadcast_in_dim", "return"} == {
+    assert set(operations(text)) - {"constant", "broadcast_in_dim", "multiply", "return"} == {
         "reduce_window",
         monoid,
     }
