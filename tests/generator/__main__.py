@@ -1,6 +1,7 @@
 """Checks drawn calls for as long as asked, and prints each failure as a call to paste."""
 
 import argparse
+import faulthandler
 import itertools
 import random
 import sys
@@ -18,6 +19,7 @@ PROGRAMS_KEPT = 20
 
 
 def main():
+    faulthandler.enable()
     parser = argparse.ArgumentParser(prog="python -m tests.generator", description=__doc__)
     parser.add_argument("--minutes", type=float, default=0, help="by default, one seed is checked")
     parser.add_argument("--seed", type=int, default=random.randrange(10**9), help="the first one")

@@ -134,6 +134,8 @@ def bins(rng, statistic, large):
     lengths = _lengths(rng, _rank(rng, large), large)
     batch = pick(rng, None, None, 1, 2, 4)
     shape, axes = _layout(rng, lengths, large, batch)
+    if len(shape) > 6:
+        return None  # bins add an axis, and jax 0.10 may crash in a reduction of rank 8
     size = tuple(pick(rng, *ints(rng, 1, 8, 5), *ints(rng, 1, n + 9, 2), None) for n in lengths)
     counts = [count or n for count, n in zip(size, lengths, strict=True)]
     keywords, dtype = _axes_keyword(rng, shape, axes), pick(rng, np.int32, np.int32, np.int8)
