@@ -23,7 +23,18 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 
-from benchmarks import chart, filters, growth, pools, regions, report, traffic, workloads
+from benchmarks import (
+    chart,
+    compiling,
+    filters,
+    growth,
+    kinds,
+    pools,
+    regions,
+    report,
+    traffic,
+    workloads,
+)
 from benchmarks.races import Race, Row
 from benchmarks.workloads import LAYOUTS, MODES
 
@@ -52,6 +63,8 @@ SUITES: dict[str, Callable[[argparse.Namespace], Iterable[Race]]] = {
     "statistics": lambda _: filters.statistics(),
     "boxes": lambda _: regions.boxes(),
     "segments": lambda _: regions.segments(),
+    "kinds": lambda _: kinds.races(),
+    "compiling": lambda _: compiling.races(),
     "growth": lambda _: growth.races(),
     "eager": lambda _: growth.eager(),
 }
@@ -153,8 +166,9 @@ def main() -> None:
     if arguments.command == "gpu-traffic":
         jax.config.update("jax_platforms", "cpu")
         print(table := traffic.table(lambda name: _selected(arguments, name)))
+        print(of_kinds := traffic.table_of_kinds(lambda name: _selected(arguments, name)))
         if arguments.write:
-            report.write({"gpu-traffic": table})
+            report.write({"gpu-traffic": table, "gpu-traffic of kinds": of_kinds})
     elif arguments.command == "gpu":
         _on_a_gpu(arguments)
     else:

@@ -19,7 +19,7 @@ from benchmarks.workloads import cotangent
 Peers = dict[str, Callable[[Any, np.ndarray], Any]]  # by module, a function of it and the input
 
 NAMES = {"cv2": "opencv", "scipy.ndimage": "scipy"}
-PHOTO, SERIES = (1080, 1920, 3), (64, 50_000)
+PHOTO, SERIES, RECORDS = (1080, 1920, 3), (64, 50_000), (24, 30_000)
 
 
 def _contenders(
@@ -92,14 +92,19 @@ def statistics() -> Iterator[Race]:
             peers["cv2"] = lambda cv2, x, k=k: cv2.medianBlur(x, k)
         median = _centred(jp.median_pool, k, axes=range(len(shape)), pad_mode="edge")
         yield _race("statistics", f"median-{'x'.join([str(k)] * len(shape))}", shape, median, peers)
-    for k in (21, 251):
+    for shape, dtype in (((600, 800), "uint8"), ((900, 1200), "float32")):
+        yield Race("statistics", f"median-3x3-{dtype}", "forward", partial(_bordered, shape, dtype))
+    for k in (21, 61, 301, 2001):
         peers = _pandas("median", k) | _bottleneck("median", k)
         yield _race(
-            "statistics", f"rolling-median-{k}", (64, 20_000), _rolling(jp.median_pool, k), peers
+            "statistics", f"rolling-median-{k}", RECORDS, _rolling(jp.median_pool, k), peers
         )
-    for k in (20, 250):
+    yield Race("statistics", "masked-median-252", "forward", _masked_median)
+    yield Race("statistics", "five-quantiles-252", "forward", _five_quantiles)
+    for k in (30, 365):
         peers = _pandas("std", k, ddof=0) | _bottleneck("std", k)
-        yield _race("statistics", f"rolling-std-{k}", SERIES, _rolling(jp.std_pool, k), peers)
+        yield _race("statistics", f"rolling-std-{k}", (40, 60_000), _rolling(jp.std_pool, k), peers)
+    yield Race("statistics", "patches-32", "train", _patches)
     disk = np.hypot(*np.mgrid[-15:16, -15:16]) <= 15
     peers = {
         "scipy.ndimage": lambda scipy, x: scipy.maximum_filter(x, footprint=disk, mode="constant")
@@ -112,6 +117,55 @@ def statistics() -> Iterator[Race]:
         peers,
     )
     yield Race("statistics", "blur-3x3", "train", _blur)
+
+
+def _bordered(shape: tuple[int, ...], dtype: str) -> dict[str, Contender]:
+    median = partial(jp.median_pool, window=3, stride=1, axes=(0, 1), method="higher")
+    peers: Peers = {"cv2": lambda cv2, x: cv2.medianBlur(x, 3)}
+    contenders = _contenders(shape, dtype, partial(median, padding=1, pad_mode="edge"), peers)
+    return contenders | {"no border": compiled(median, jnp.ones(shape, dtype))}
+
+
+def _with_gaps() -> np.ndarray:
+    rng = np.random.default_rng(0)
+    return np.where(rng.random(RECORDS) < 0.05, np.nan, rng.random(RECORDS)).astype(np.float32)
+
+
+def _skipping_nan(q: Any, x: jax.Array) -> jax.Array:
+    return _rolling(jp.quantile_pool, 252)(x, q=q, where=x == x, min_count=200, empty=-1)
+
+
+def _masked_median() -> dict[str, Contender]:
+    x = _with_gaps()
+    frame = importlib.import_module("pandas").DataFrame(x.T)
+    ours = compiled(partial(_skipping_nan, 0.5), jnp.asarray(x))
+    theirs = Contender(lambda: frame.rolling(252, min_periods=200).median())
+    assert_same(ours.call(), theirs.call().fillna(-1).to_numpy().T)
+    return {"jaxpool": ours, "pandas": theirs}
+
+
+def _five_quantiles() -> dict[str, Contender]:
+    x, qs = jnp.asarray(_with_gaps()), (0.05, 0.25, 0.5, 0.75, 0.95)
+    each = [compiled(partial(_skipping_nan, q), x) for q in qs]
+    ours, apart = compiled(partial(_skipping_nan, qs), x), lambda: [one.call() for one in each]
+    assert_same(list(ours.call()), apart())
+    return {"jaxpool": ours, "five calls": Contender(apart)}
+
+
+def _patches() -> dict[str, Contender]:
+    """Overlapping patches of a series, each projected to a vector."""
+    x, weights = jnp.asarray(cotangent((32, 4096, 8))), jnp.asarray(cotangent((32, 16)))
+    indices = np.arange(0, 4096 - 31, 16)[:, None] + np.arange(32)
+    layers = {
+        "jaxpool": lambda x: jnp.einsum(
+            "bnck,kd->bncd", jp.windows(x, 32, stride=16, axes=1)[0], weights
+        ),
+        "indexing": lambda x: jnp.einsum("bnkc,kd->bncd", x[:, indices], weights),
+    }
+    g = jnp.asarray(cotangent((32, len(indices), 8, 16)))
+    contenders = {name: compiled(in_mode(layer, "train"), x, g) for name, layer in layers.items()}
+    assert_same(*(contender.call() for contender in contenders.values()))
+    return contenders
 
 
 def _blur() -> dict[str, Contender]:

@@ -37,10 +37,11 @@ class Race:
     contenders: Callable[[], dict[str, Contender]]
     layout: str = ""
     turns: int = 1  # in each round
+    most_rounds: int | None = None  # for contenders that take seconds
 
     def run(self, rounds: int) -> Row:
         contenders = self.contenders()
-        times = take_turns(contenders, rounds * self.turns)
+        times = take_turns(contenders, min(rounds, self.most_rounds or rounds) * self.turns)
         if torch_times := [times.pop(name) for name in ("eager", "compile") if name in times]:
             times["torch"] = min(torch_times)
         return Row(

@@ -18,7 +18,7 @@ FEATURES = (2, 100, 152, 256)
 ROWS, SEGMENTS = 200_000, 2000
 
 
-def _boxes(count: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+def random_boxes(count: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Boxes whose sides are from a twentieth to a half of the image's, and their images."""
     rng, lengths = np.random.default_rng(1), np.array(shape[1:3])
     sides = rng.uniform(0.05, 0.5, (count, 2)) * lengths
@@ -28,7 +28,7 @@ def _boxes(count: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def _in_jax(pool: Callable[..., jax.Array], mode: str, x: Any, *others: Any) -> Contender:
+def in_jax(pool: Callable[..., jax.Array], mode: str, x: Any, *others: Any) -> Contender:
     """`others` are traced, as they would be in a model."""
     x, others = jax.device_put((x, others))
     g = jnp.asarray(cotangent(jax.eval_shape(pool, x, *others).shape))
@@ -44,7 +44,7 @@ def _in_jax(pool: Callable[..., jax.Array], mode: str, x: Any, *others: Any) -> 
     )
 
 
-def _in_torch(pool: Callable[[Any], Any], mode: str, x: np.ndarray, ours: Contender) -> Contender:
+def in_pytorch(pool: Callable[[Any], Any], mode: str, x: np.ndarray, ours: Contender) -> Contender:
     """PyTorch gets its own layout: channels first."""
     torch: Any = importlib.import_module("torch")
 
@@ -68,20 +68,20 @@ def _against_torchvision(
     ours: Any, theirs: str, options: Any, shape: Any, count: int, size: int, mode: str
 ) -> dict[str, Contender]:
     torch: Any = importlib.import_module("torch")
-    x, (boxes, images) = cotangent(shape), _boxes(count, shape)
+    x, (boxes, images) = cotangent(shape), random_boxes(count, shape)
     rois = torch.tensor(np.hstack([images[:, None], boxes[:, [1, 0, 3, 2]]]), dtype=torch.float32)
     pool = getattr(importlib.import_module("torchvision.ops"), theirs)
-    own = _in_jax(lambda x, b, i: ours(x, b, (size, size), batch_indices=i), mode, x, boxes, images)
+    own = in_jax(lambda x, b, i: ours(x, b, (size, size), batch_indices=i), mode, x, boxes, images)
     return {
         "jaxpool": own,
-        "torchvision": _in_torch(lambda x: pool(x, rois, size, **options), mode, x, own),
+        "torchvision": in_pytorch(lambda x: pool(x, rois, size, **options), mode, x, own),
     }
 
 
 def _pyramid(count: int, size: int, mode: str) -> dict[str, Contender]:
     batch, height, width, channels = FEATURES
     xs = [cotangent((batch, height >> n, width >> n, channels)) for n in range(4)]
-    boxes, images = _boxes(count, FEATURES)
+    boxes, images = random_boxes(count, FEATURES)
 
     def pyramid(xs: Any, boxes: Any, images: Any, levels: Any) -> jax.Array:
         scales = [2.0**-n for n in range(4)]
@@ -94,8 +94,8 @@ def _pyramid(count: int, size: int, mode: str) -> dict[str, Contender]:
 
     levels = np.random.default_rng(2).integers(4, size=count)
     return {
-        "jaxpool": _in_jax(pyramid, mode, xs, boxes, images, levels),
-        "one level": _in_jax(single, mode, xs[0], boxes, images),
+        "jaxpool": in_jax(pyramid, mode, xs, boxes, images, levels),
+        "one level": in_jax(single, mode, xs[0], boxes, images),
     }
 
 
@@ -115,11 +115,11 @@ def _segments(op: str, mode: str) -> dict[str, Contender]:
         reduce = "amax" if op == "max" else "mean"
         return x.new_zeros(SEGMENTS, 64).scatter_reduce(0, index, x, reduce, include_self=False)
 
-    own = _in_jax(partial(getattr(jp, f"segment_{op}_pool"), count=SEGMENTS), mode, x, ids)
+    own = in_jax(partial(getattr(jp, f"segment_{op}_pool"), count=SEGMENTS), mode, x, ids)
     return {
         "jaxpool": own,
-        "jax.ops": _in_jax(stock, mode, x, ids),
-        "torch": _in_torch(in_torch, mode, x, own),
+        "jax.ops": in_jax(stock, mode, x, ids),
+        "torch": in_pytorch(in_torch, mode, x, own),
     }
 
 
@@ -134,6 +134,13 @@ def boxes() -> Iterator[Race]:
                 partial(_against_torchvision, *align, count, size, mode),
             )
             yield Race("boxes", f"pyramid-{size}", mode, partial(_pyramid, count, size, mode))
+        adaptive = partial(jp.roi_align, samples=None), "roi_align", {"aligned": True}, FEATURES
+        yield Race(
+            "boxes",
+            "roi-align-adaptive",
+            mode,
+            partial(_against_torchvision, *adaptive, 512, 7, mode),
+        )
         greatest = (jp.roi_max_pool, "roi_pool", {}, (1, 38, 50, 512), 128, 7)
         yield Race("boxes", "roi-max-7", mode, partial(_against_torchvision, *greatest, mode))
 

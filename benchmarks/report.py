@@ -91,6 +91,15 @@ def headline(rows: Sequence[Row]) -> str:
             _mean(row.speedup(peer) for row in chosen if row.mode == mode) for mode in MODES
         )
 
+    def spread(mode: str) -> str:
+        chosen = (row for row in rows if (row.suite, row.mode) == ("networks", mode))
+        ratios = sorted(filter(None, (row.speedup("flax") for row in chosen)))
+        if not ratios:
+            return "-"
+        return (
+            f"{_number(statistics.median(ratios))}x ({_number(ratios[0])} to {_number(ratios[-1])})"
+        )
+
     lines = [
         [
             f"16 pools from real models, channels-{layout}",
@@ -99,7 +108,7 @@ def headline(rows: Sequence[Row]) -> str:
         ]
         for layout in LAYOUTS
     ]
-    lines.append(["6 whole Flax networks", means("networks", "", "flax"), ""])
+    lines.append(["6 whole Flax networks: median (range)", " / ".join(map(spread, MODES)), ""])
     return markdown(
         ["Forward / train, on two CPU cores", "Over Flax's pools", "Over PyTorch"], lines
     )
@@ -107,7 +116,7 @@ def headline(rows: Sequence[Row]) -> str:
 
 def losses(rows: Sequence[Row]) -> str:
     lines = []
-    for peer in sorted(set(_peers(rows)) - {"floor", "one level"}):
+    for peer in sorted(set(_peers(rows)) - {"floor", "one level", "no border", "argument"}):
         lost = sorted(
             (ratio, row.name, row.layout, row.mode)
             for row in rows

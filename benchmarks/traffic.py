@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.experimental import topologies
 
+import jaxpool as jp
 from benchmarks import jax_pools, pools, report, workloads
 from benchmarks.workloads import MODES, Workload
 
@@ -24,6 +25,7 @@ class Traffic(NamedTuple):
     kernels: int  # that move at least 1% of the bytes
     over_least: float  # the least is every argument and every result, once
     scratch_bytes: int
+    launches: int  # of all kernels
 
 
 @functools.cache
@@ -48,19 +50,40 @@ def _bytes_of(types: str) -> int:
     return total
 
 
+def _instructions(text: str, computation: str) -> Iterator[tuple[str, ...]]:
+    body = re.split(rf"(?m)^{re.escape(computation)} .*\n", text)[1].partition("\n}")[0]
+    pattern = r"(?m)^\s+(ROOT )?(%\S+) = (.*?) ([a-z][\w-]*)\((.*?)\)(,.*|)$"
+    return iter(re.findall(pattern, body))
+
+
+def _moved(text: str, computation: str) -> list[int]:
+    """The bytes that each kernel moves. A loop's kernels count once for each of its steps."""
+    sizes, moved = {}, []
+    for _, name, types, operation, operands, attributes in _instructions(text, computation):
+        sizes[name] = _bytes_of(types)
+        steps = re.search(r'"known_trip_count":\{"n":"(\d+)"', attributes)
+        if operation == "while" and steps:
+            moved += _moved(text, re.findall(r"body=([^\s,]+)", attributes)[0]) * int(steps[1])
+        elif operation in ("while", "conditional", "call"):
+            raise ValueError(f"The traffic of this {operation} can't be counted.")
+        elif operation not in _MOVE_NOTHING:
+            moved.append(sum(map(sizes.__getitem__, {name, *re.findall(r"%[^\s,]+", operands)})))
+    return moved
+
+
 def count(function: Callable[..., Any], *arguments: Any) -> Traffic:
     program = compile_for_h100(function, *arguments)
-    entry, sizes, moved, least = program.as_text().partition("\nENTRY")[2], {}, [], 0
-    pattern = r"(?m)^\s+(ROOT )?(%\S+) = (.*?) ([a-z][\w-]*)\((.*?)\)(?:,|$)"
-    for root, name, types, operation, operands in re.findall(pattern, entry):
-        if operation in ("while", "conditional", "call"):
-            raise ValueError(f"The traffic of a {operation} can't be counted.")
-        sizes[name] = _bytes_of(types)
-        least += sizes[name] if root or operation == "parameter" else 0
-        if operation not in _MOVE_NOTHING:
-            moved.append(sum(map(sizes.__getitem__, {name, *re.findall(r"%[^\s,]+", operands)})))
+    text = program.as_text()
+    moved = _moved(text, "ENTRY")
+    least = sum(
+        _bytes_of(types)
+        for root, _, types, operation, *_ in _instructions(text, "ENTRY")
+        if root or operation == "parameter"
+    )
     kernels = sum(size >= sum(moved) / 100 for size in moved)
-    return Traffic(kernels, sum(moved) / least, program.memory_analysis().temp_size_in_bytes)
+    return Traffic(
+        kernels, sum(moved) / least, program.memory_analysis().temp_size_in_bytes, len(moved)
+    )
 
 
 def of_workload(w: Workload, mode: str, pool: jax_pools.Pool) -> Traffic:
@@ -88,3 +111,34 @@ def table(selected: Callable[[str], bool]) -> str:
     return report.markdown(
         header, ([w.name, w.layout, *cells(w)] for w in every if selected(w.name))
     )
+
+
+def table_of_kinds(selected: Callable[[str], bool]) -> str:
+    """A million rows of 64 channels, in 100,000 segments or in as many ranges as rows."""
+    x, numbers = (
+        jax.ShapeDtypeStruct((10**6, 64), "float32"),
+        jax.ShapeDtypeStruct((10**6,), "int32"),
+    )
+    kinds = {
+        "bins": lambda ids: jp.Bins(999),
+        "segments": lambda ids: jp.Segments(ids, 10**5),
+        "ranges": lambda stops: jp.Ranges(stops - 500, stops),
+    }
+
+    def cell(name: str, kind: str, mode: str) -> str:
+        def program(x: jax.Array, numbers: jax.Array, cotangent: jax.Array) -> Any:
+            pool = functools.partial(
+                getattr(jp, f"{name}_pool"), window=kinds[kind](numbers), axes=0
+            )
+            return jax_pools.in_mode(pool, mode)(x, cotangent)
+
+        shape = {"bins": (999, 64), "segments": (10**5, 64)}.get(kind, x.shape)
+        found = count(program, x, numbers, jax.ShapeDtypeStruct(shape, x.dtype))
+        return f"{found.launches}, {found.over_least:.1f}x, {found.scratch_bytes / 1e6:.0f} MB"
+
+    lines = (
+        [kind, name, *(cell(name, kind, mode) for mode in MODES)]
+        for kind in filter(selected, kinds)
+        for name in ("avg", "max", "std", "median")
+    )
+    return report.markdown(["Windows", "Statistic", "Forward", "Train"], lines)

@@ -167,6 +167,6 @@ def refuse_growth(
     ):
         raise BadValueError(
             f"{name} {given!r} swells the {cells} cells of axes {tuple(lengths)} of shape {shape} "
-            f"to {swollen}, past the limit of {limit.cells} cells or {limit.elements} elements in "
+            f"to {swollen}. That is over {limit.factor} times as many, and past the limit of {limit.cells} cells or {limit.elements} elements in "
             f"all.\nMake {name} smaller, or pool in pieces."
         )

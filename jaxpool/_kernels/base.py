@@ -2,11 +2,14 @@
 
 import abc
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import ClassVar, TypeAlias, TypeVar
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
+from jaxpool._arrays.slicing import select
 from jaxpool._dtypes import counting_dtype
 from jaxpool._geometry import Dimension, Sweep
 from jaxpool._types import PyTree
@@ -19,6 +22,14 @@ Term: TypeAlias = Callable[[Tap, PyTree, PyTree], T]
 # Elementwise, associative and commutative.
 Combine: TypeAlias = Callable[[T, T], T]
 Monoid: TypeAlias = Combine[jax.Array]  # `lax.add`, `lax.max` or `lax.min`
+
+
+def or_filler(real: ArrayLike, cells: PyTree, filler: PyTree) -> PyTree:
+    """The cells, with `filler` in place of those that a window doesn't hold.
+
+    Selecting a term afterwards is not enough: `spread`'s transpose would multiply their NaN by 0.
+    """
+    return cells if filler is None else jax.tree.map(partial(select, real), cells, filler)
 
 
 class Kernel(abc.ABC):

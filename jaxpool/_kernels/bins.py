@@ -14,7 +14,7 @@ from jax import lax
 from jaxpool._arrays.indexing import take_rows_along
 from jaxpool._arrays.slicing import rank_of, replaced, select
 from jaxpool._geometry import Dimension, ceil_div
-from jaxpool._kernels.base import Combine, Kernel, Term
+from jaxpool._kernels.base import Combine, Kernel, Term, or_filler
 from jaxpool._types import PyTree
 
 T = TypeVar("T")
@@ -115,7 +115,7 @@ class GatheredBins(Kernel):
                 x = jnp.zeros_like(shares, shape=shape)
                 return jax.linear_transpose(lambda x: self._read(x, at), x)(shares)[0]
 
-            cells = jax.tree.map(lambda x: self._read(x, at), cells)
+            cells = or_filler(keep, jax.tree.map(lambda x: self._read(x, at), cells), filler)
             return jax.tree.map(scattered, term(taps, cells, self._per_tap(per_window)))
 
         # The bins that hold a cell are that cell's own bin, with the two lengths swapped.

@@ -12,7 +12,7 @@ from jaxpool._arrays.indexing import take_along
 from jaxpool._arrays.scatter_sum import ScatterSum, scatter_into
 from jaxpool._arrays.slicing import merge_axes, positions, select, split_axis
 from jaxpool._geometry import Dimension, Shape
-from jaxpool._kernels.base import Combine, Kernel, Term
+from jaxpool._kernels.base import Combine, Kernel, Tap, Term, or_filler
 from jaxpool._types import PyTree
 
 T = TypeVar("T")
@@ -71,10 +71,13 @@ class Scatter(Kernel):
         count = math.prod(dimension.count for dimension in self.pooled)
         kept = self.ids < jnp.asarray(count).astype(self.ids.dtype)
         lengths = [dimension.length for dimension in self.pooled]
-        return jax.tree.map(
-            lambda terms: split_axis(select(kept, terms, 0), self._axes, lengths),
-            self._terms(term, cells, per_window),
-        )
+
+        def if_kept(tap: Tap, cells: PyTree, per_window: PyTree) -> T:
+            terms = term(tap, or_filler(kept, cells, filler), per_window)
+            return jax.tree.map(lambda x: select(kept, x, 0), terms)
+
+        terms = self._terms(if_kept, cells, per_window)
+        return jax.tree.map(lambda x: split_axis(x, self._axes, lengths), terms)
 
     @property
     def _axes(self) -> Shape:

@@ -24,7 +24,7 @@ from jaxpool._arrays.slicing import (
     sliced,
 )
 from jaxpool._geometry import Shape, Sweep, ceil_div, count_taps
-from jaxpool._kernels.base import Kernel, Monoid, Tap, Term
+from jaxpool._kernels.base import Kernel, Monoid, Tap, Term, or_filler
 from jaxpool._types import PyTree
 
 T = TypeVar("T")
@@ -115,7 +115,7 @@ class Sliding(Kernel):
             if cells is not None:
                 real = sections(jnp.ones(plane, bool), move, False)
                 real = real if block.is_tap is None else real & block.is_tap
-                own = jax.tree.map(partial(select, real), view, filler)
+                own = or_filler(real, view, filler)
             found = term(block.tap_numbers, own, structure.unflatten(per_window))
             if block.is_tap is not None:
                 found = jax.tree.map(partial(select, block.is_tap, fill=0), found)

@@ -14,7 +14,7 @@ from jaxpool._arrays.indexing import take_along
 from jaxpool._arrays.scatter_sum import ScatterSum
 from jaxpool._arrays.slicing import select
 from jaxpool._geometry import Dimension, Shape
-from jaxpool._kernels.base import Combine, Kernel, Term
+from jaxpool._kernels.base import Combine, Kernel, Term, or_filler
 from jaxpool._types import Number, PyTree
 
 T = TypeVar("T")
@@ -92,7 +92,8 @@ class Tree(Kernel):
         def of_step(step: jax.Array) -> T:
             node = self._node(*divmod(step, 2 * _PER_END))
             at = select(node.taken, node.position, length)
-            terms = term(node.tap, self._read(cells, node), per_window)
+            held = or_filler(node.taken, self._read(cells, node), filler)
+            terms = term(node.tap, held, per_window)
             return jax.tree.map(lambda x: self.add_up(x, at, axis, length), terms)
 
         return self._loop(of_step, 2 * _PER_END, functools.partial(jax.tree.map, lax.add), 0)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxpool._arrays.slicing import select, stretched
-from jaxpool._dtypes import is_float, widened
+from jaxpool._dtypes import is_float, widen, widened
 from jaxpool._geometry import Shape
 from jaxpool._planning.plan import SUM
 from jaxpool._planning.target import Target
@@ -81,6 +81,9 @@ def prepare(
         partial(_unfolded, target), (windows, cells.weights, mask)
     )
     windows, cells, mask = varying_together((windows, cells._replace(weights=weights), mask))
+    # Widened first, so that the gradient of a 16-bit array that broadcasts adds up in float32.
+    x, y, weights = jax.tree.map(widen, cells)
+    cells = Cells(cells.x if y is None else x, y, weights)
     cells, mask = stretched((cells, mask), {axis: cells.x.shape[axis] for axis in windows.axes})
     if cells.y is not None:
         cells = cells._replace(x=jnp.broadcast_arrays(cells.x, cells.y)[0])

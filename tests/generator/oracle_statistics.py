@@ -99,7 +99,8 @@ def blur(cells):
     """A mean whose weights are the package's own, so that only their ratios count."""
     share = cells.weights / _total(cells.weights)
     (y, slack), slopes, *_ = weighted_sum(cells._replace(weights=share, doubts=TINY))
-    return Reduced(Near(y, slack), slopes)
+    # XLA may add cells of equal weight before it weighs them.
+    return Reduced(Near(y, _unless(_magnitude(cells.x) > HUGE, slack)), slopes)
 
 
 def _gaps(cells, x):
