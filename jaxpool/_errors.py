@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import reprlib
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -50,10 +51,8 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
                 )
             elif unknown in ("segment_ids", "num_segments") and "window" in parameters:
                 fix = "Pass jaxpool.Segments(segment_ids, num_segments) as the window."
-            raise TypeError(
-                f"{name}: got {unknown}={kwargs[unknown]!r}, which is no argument of this "
-                f"function.\n{fix}"
-            )
+            given = f"{unknown}={reprlib.repr(kwargs[unknown])}"
+            raise TypeError(f"{name}: got {given}, but it has no such argument.\n{fix}")
         try:
             return function(*args, **kwargs)
         except BadValueError as error:

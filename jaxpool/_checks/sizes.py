@@ -167,6 +167,7 @@ def refuse_growth(
     ):
         raise BadValueError(
             f"{name} {given!r} swells the {cells} cells of axes {tuple(lengths)} of shape {shape} "
-            f"to {swollen}. That is over {limit.factor} times as many, and past the limit of {limit.cells} cells or {limit.elements} elements in "
-            f"all.\nMake {name} smaller, or pool in pieces."
+            f"to {swollen}. That is over {limit.factor} times as many, and past the limit of "
+            f"{limit.cells} cells or {limit.elements} elements in all.\n"
+            f"Make {name} smaller, or pool in pieces."
         )

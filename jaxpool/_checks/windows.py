@@ -130,8 +130,9 @@ def _parse_segments(shape: Shape, segments: Segments, axes: Shape) -> Windows:
     if not fits:
         raise BadValueError(
             f"ids has shape {ids.shape}, but axes {axes} of shape {shape} have lengths {lengths}.\n"
-            "Pass one id for each cell of the pooled axes, in the order of axes. For ids of each "
-            "example's own, give them x's rank, with x's length or 1 on the other axes."
+            "Pass one id for each cell of the pooled axes, in the order of axes. If each example "
+            "has its own ids, give them x's rank, with x's length or 1 on the other axes: "
+            "ids[..., None] shares them among the channels."
         )
     count: Any = segments.count
     if not is_symbolic_dim(segments.count) and (count := parse_int("count", count, count)) < 1:

@@ -51,7 +51,7 @@ class LogSumExp(MergedStatistic[Exponentials]):
         slope = relative_total(part, whole.shift, parameter) / jnp.where(
             whole.total == 0, 1, whole.total
         )
-        return {"shift": slope * cotangents["shift"]}
+        return {"shift": jnp.where(part.shift == -np.inf, 0, slope * cotangents["shift"])}
 
 
 def relative_total(part: PyTree, shift: jax.Array, temperature: jax.Array) -> jax.Array:

@@ -88,9 +88,12 @@ def mean(cells, count_include_pad=False):
     (total, slack), weight = weighted_sum(cells).value, _total(cells.weights)
     divisor = weight + count_include_pad * cells.padding
     y, slack, share = total / divisor, slack / divisor, cells.weights / divisor
+    # The slope in a weight is a difference of two terms, and each must fit.
+    unfit = (abs(cells.x) + abs(y)) / divisor > HUGE / 1000
+    error = _unless(unfit, (SUMS * abs(cells.x) + 2 * slack) / divisor)
     slopes = {
         "x": Near(share, SUMS * share),
-        "weights": Near((cells.x - y) / divisor, (SUMS * abs(cells.x) + 2 * slack) / divisor),
+        "weights": Near((cells.x - y) / divisor, error),
     }
     return Reduced(Near(y, slack), slopes, weight > 0)
 
