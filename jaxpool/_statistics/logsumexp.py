@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxpool._dtypes import limits
 from jaxpool._reductions.mergeable import Cells, Cotangents, Parts
@@ -59,4 +60,7 @@ def relative_total(part: PyTree, shift: jax.Array, temperature: jax.Array) -> ja
     counts = (part.shift != -np.inf) & ((shift != np.inf) | ~(part.shift < np.inf))
     # Halved, so that the difference can't overflow.
     gap = jnp.where(counts & (part.shift != np.inf), part.shift / 2 - shift / 2, 0)
+    # Far below, the exponential is 0, but the derivative of its argument could be infinite.
+    floor = lax.stop_gradient(-1000 * temperature)
+    gap = jnp.where(gap < floor, floor, gap)
     return jnp.where(counts, part.total * jnp.exp(gap / temperature * 2), 0)
