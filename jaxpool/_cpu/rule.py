@@ -88,9 +88,11 @@ class ForVectors(Rule):
             and row <= limits.few_channels
         )
 
+        most = limits.padded_reads if algebra.idempotent else limits.padded_sum_taps
+
         def slow(sweep: Sweep) -> bool:
             innermost = self.builder.elements_after(INPUT, sweep.axis) == 1
-            many = innermost and sweep.window > limits.padded_reads
+            many = innermost and sweep.window > most
             return sweep.stride == 1 and (algebra.narrow or many)
 
         always = one_pass or algebra.arrays > 1 or has_footprint

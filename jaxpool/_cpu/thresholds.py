@@ -16,6 +16,8 @@ class CpuThresholds(Thresholds):
         padded_reads: The most reads through a pad in one loop. Each is a branch, and with more,
             LLVM no longer vectorises it.
         padded_comparisons: The same, for a loop that compares.
+        padded_sum_taps: The longest sum along rows that reads through its padding. A sum's masked
+            reads are cheap, and up to this length they beat a padded copy.
         padded_growth: The most that a padded copy may outgrow its input.
         copied_row: The shortest row of narrow integers that is copied faster than it is padded.
         chunks: How many chunks a whole axis's maximum combines in one step.
@@ -28,6 +30,7 @@ class CpuThresholds(Thresholds):
     one_pass_taps: int = 9
     split_pieces: int = 9
     pass_cost: int = 6
+    scattered_at_once: int | None = 2**19
     keys_at_once: int | None = 2**14
     boxes_at_once: int | None = 1
     joined_pyramid_rows: int = 2**30
@@ -39,6 +42,7 @@ class CpuThresholds(Thresholds):
     few_channels: int = 16
     padded_reads: int = 5
     padded_comparisons: int = 3
+    padded_sum_taps: int = 32
     padded_growth: float = 1.5
     copied_row: int = 256
     chunks: int = 16

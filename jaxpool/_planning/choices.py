@@ -98,9 +98,13 @@ def scatter_sum(target: Target) -> ScatterSum:
     return ScatterSum(target.thresholds.longest_run, target.shortcut)
 
 
+def scattered_at_once(target: Target) -> int | None:
+    return target.thresholds.scattered_at_once if target.sharding == "none" else None
+
+
 def steps_per_loop(target: Target) -> int:
     """How many terms each of several nested loops may add up."""
-    return max(target.thresholds.longest_run // 2, 2)
+    return max(target.thresholds.longest_run // 3, 2)
 
 
 def boxes_at_once(target: Target, count: int) -> int | None:

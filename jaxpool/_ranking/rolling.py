@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import sequential_vmap
 
 from jaxpool._arrays.slicing import positions, replaced, section, select
 from jaxpool._dtypes import is_float
@@ -16,7 +18,7 @@ from jaxpool._planning.target import Target
 from jaxpool._ranking.base import Ranking, Ranks
 from jaxpool._ranking.keys import from_keys, key_limits, to_keys
 from jaxpool._ranking.one_pass import OnePass
-from jaxpool._ranking.tiles import Shared, cut_into_tiles, rank_tiles, tile_size
+from jaxpool._ranking.tiles import Shared, cut_into_tiles, rank_tiles, sort_tiles, tile_size
 from jaxpool._ranking.wavelet import Wavelet
 from jaxpool._types import PyTree
 
@@ -35,13 +37,17 @@ class Rolling(Ranking):
         keys = cut_into_tiles(self._rows(to_keys(x, mask), absent), window, absent)
         present = cut_into_tiles(self._rows(present, False), window, False)
 
+        group = tiles_at_once(self.target, tile_size(window), keys.shape[1:])
+        rank = partial(rank_tiles, self.target)
+        if group is not None:  # several q then share the sort, and take turns in the cache
+            rank = sequential_vmap(rank)
+
         def search(arrays: tuple[jax.Array, jax.Array]) -> list[jax.Array]:
-            least, *found = rank_tiles(
-                self.target, Shared(arrays[0], arrays[1].astype(np.int32)), ranks.by_count
-            )
+            cells = Shared(arrays[0], arrays[1].astype(np.int32))
+            least, *found = rank(*sort_tiles(self.target, cells), ranks.by_count)
             return [select(least != nan, key, nan) for key in found] if is_float(x.dtype) else found
 
-        if (group := tiles_at_once(self.target, tile_size(window), keys.shape[1:])) is None:
+        if group is None:
             found = search((keys, present))
         else:
             tiles = math.prod(keys.shape[1:])

@@ -53,14 +53,9 @@ def cut_into_tiles(x: jax.Array, window: int, fill: PyTree) -> jax.Array:
     return jnp.concatenate([rows(-1), rows(window), core])
 
 
-def rank_tiles(target: Target, cells: Shared, rank_tables: Sequence[jax.Array]) -> list[jax.Array]:
-    """The least key of each window, and then its key at each table's rank.
-
-    A table gives the rank for each number of present cells, and rises by 0 or 1 with each.
-    """
+def sort_tiles(target: Target, cells: Shared) -> tuple[Shared, Shared]:
+    """The sorted cells that each whole tile shares, and the block that it gains at each halving."""
     size = len(cells.keys) // 3
-    widths = jnp.asarray(2 ** np.arange(size.bit_length() - 1), np.int32)
-    lowest, highest = key_limits(cells.keys.dtype)
 
     def merge_pairs(cells: Shared, width: jax.Array) -> tuple[Shared, Shared]:
         """Sorts blocks of twice this width. It keeps those that the halves of a tile will gain."""
@@ -70,8 +65,19 @@ def rank_tiles(target: Target, cells: Shared, rank_tables: Sequence[jax.Array]) 
         merged = Shared(keys, cells.counts + _rows(cells.counts, row ^ width))
         return merged, jax.tree.map(lambda x: _rows(x, gained), cells)
 
-    cells, blocks = lax.scan(merge_pairs, cells, widths)
-    core, row = jax.tree.map(lambda x: x[2 * size :], cells), lax.iota(np.int32, size)
+    cells, blocks = lax.scan(merge_pairs, cells, _widths(size))
+    return jax.tree.map(lambda x: x[2 * size :], cells), blocks
+
+
+def rank_tiles(
+    target: Target, core: Shared, blocks: Shared, rank_tables: Sequence[jax.Array]
+) -> list[jax.Array]:
+    """The least key of each window, and then its key at each table's rank.
+
+    A table gives the rank for each number of present cells, and rises by 0 or 1 with each.
+    """
+    size, (lowest, highest) = len(core.keys), key_limits(core.keys.dtype)
+    row = lax.iota(np.int32, size)
 
     def top_rank(table: jax.Array, count: jax.Array, width: PyTree) -> jax.Array:
         """The highest rank, among `count` shared cells, that a window of a tile may need."""
@@ -103,8 +109,12 @@ def rank_tiles(target: Target, cells: Shared, rank_tables: Sequence[jax.Array]) 
         return (lax.min(least, _rows(block.keys, first)), counts, searches), None
 
     start = _rows(core.keys, 0 * row), core.counts, list(map(first_candidates, rank_tables))
-    least, _, searches = lax.scan(halve, start, (widths, blocks), reverse=True)[0]
+    least, _, searches = lax.scan(halve, start, (_widths(size), blocks), reverse=True)[0]
     return [least, *(keys for keys, _ in searches)]
+
+
+def _widths(size: int) -> jax.Array:
+    return jnp.asarray(2 ** np.arange(size.bit_length() - 1), np.int32)
 
 
 def _sort_bitonic(target: Target, keys: jax.Array, distance: jax.Array) -> jax.Array:

@@ -63,4 +63,4 @@ def relative_total(part: PyTree, shift: jax.Array, temperature: jax.Array) -> ja
     # Far below, the exponential is 0, but the derivative of its argument could be infinite.
     floor = lax.stop_gradient(-1000 * temperature)
     gap = jnp.where(gap < floor, floor, gap)
-    return jnp.where(counts, part.total * jnp.exp(gap / temperature * 2), 0)
+    return jnp.where(counts, part.total * jnp.exp(gap * (2 / temperature)), 0)

@@ -14,7 +14,10 @@ from jaxpool._types import PyTree
 
 
 class Attention(NamedTuple):
-    """A mean, of cells whose weights total `total * exp(shift / temperature)`."""
+    """A mean, of cells whose weights total `total * exp(shift / temperature)`.
+
+    A cell that is its own score has None for its mean.
+    """
 
     shift: PyTree
     total: PyTree
@@ -29,8 +32,9 @@ class Softmax(MergedStatistic[Attention]):
         return Attention(-np.inf, 0, 0)
 
     def summarize(self, cells: Cells) -> Attention:
-        scores = cells.x if cells.y is None else cells.y
-        return Attention(scores, cells.weights, cells.x)
+        if cells.y is None:
+            return Attention(cells.x, cells.weights, None)
+        return Attention(cells.y, cells.weights, cells.x)
 
     def combine(self, parts: Parts[Attention], parameter: PyTree) -> Attention:
         def weighted(part: Attention, per_window: PyTree) -> jax.Array:
@@ -55,11 +59,13 @@ class Softmax(MergedStatistic[Attention]):
     ) -> Cotangents:
         # With the totals held fixed, the shifts carry the whole derivative of the weights.
         share = _share(part, whole.shift, whole.total, parameter)
-        gap = jnp.where(share == 0, 0, (_mean(part) - whole.mean) * share) / parameter
-        return {
-            "shift": share * cotangents["shift"] + gap * cotangents["mean"],
-            "mean": share * cotangents["mean"],
-        }
+        # Halved, so that the difference can't overflow.
+        gap = _mean(part) / 2 - whole.mean / 2
+        gap = jnp.where(part.shift < whole.shift - 1000 * parameter, 0, gap)  # whose share is 0
+        of_shift = cotangents["shift"] + gap * (2 / parameter * cotangents["mean"])
+        if part.mean is None:
+            return {"shift": share * (of_shift + cotangents["mean"])}
+        return {"shift": share * of_shift, "mean": share * cotangents["mean"]}
 
 
 def _share(
@@ -69,4 +75,4 @@ def _share(
 
 
 def _mean(part: Attention) -> jax.Array:
-    return jnp.where(part.shift == -np.inf, 0, part.mean)
+    return jnp.where(part.shift == -np.inf, 0, part.shift if part.mean is None else part.mean)
