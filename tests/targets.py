@@ -24,7 +24,6 @@ _LOOPS = {
     "shortest_tile": 2,
     "constant_counts": 4,
     "longest_run": 8,
-    "scattered_at_once": 20,
     "flat_elements": 60,
     "boxes_at_once": 2,
 }

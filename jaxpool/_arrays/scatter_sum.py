@@ -49,29 +49,14 @@ class ScatterSum:
         def plain() -> jax.Array:
             return scatter_into(lax.scatter_add, 0, values, ids, axis, count)
 
-        return (
-            self.unless_crowded(plain, lambda: values, ids, axis, count)
-            if is_float(values.dtype)
-            else plain()
-        )
-
-    def unless_crowded(
-        self,
-        plain: Callable[[], jax.Array],
-        values: Callable[[], jax.Array],
-        ids: jax.Array,
-        axis: int,
-        count: int,
-    ) -> jax.Array:
-        """The sums of `values()`. Where no run is too long, they may come from `plain()`."""
         length = ids.shape[axis]
-        if isinstance(length, int) and length <= self.longest_run:
+        if not is_float(values.dtype) or (isinstance(length, int) and length <= self.longest_run):
             return plain()
         sizes = scatter_into(lax.scatter_add, 0, jnp.ones_like(ids, np.int32), ids, axis, count)
         return self.shortcut(
             lambda: sizes.max() <= self.longest_run,
             plain,
-            lambda: self._through_slots(values(), ids, sizes, axis),
+            lambda: self._through_slots(values, ids, sizes, axis),
         )
 
     def _through_slots(

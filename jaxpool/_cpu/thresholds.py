@@ -30,7 +30,6 @@ class CpuThresholds(Thresholds):
     one_pass_taps: int = 9
     split_pieces: int = 9
     pass_cost: int = 6
-    scattered_at_once: int | None = 2**19
     keys_at_once: int | None = 2**14
     boxes_at_once: int | None = 1
     joined_pyramid_rows: int = 2**30

@@ -98,10 +98,6 @@ def scatter_sum(target: Target) -> ScatterSum:
     return ScatterSum(target.thresholds.longest_run, target.shortcut)
 
 
-def scattered_at_once(target: Target) -> int | None:
-    return target.thresholds.scattered_at_once if target.sharding == "none" else None
-
-
 def steps_per_loop(target: Target) -> int:
     """How many terms each of several nested loops may add up."""
     return max(target.thresholds.longest_run // 3, 2)

@@ -31,8 +31,6 @@ class Thresholds:
         constant_counts: The most windows whose counts of cells are constants in the program.
         longest_run: The most floats that are added one after another. At 160, their sum is right to
             within 1e-5 in float32.
-        scattered_at_once: How many terms a scatter computes in one step of a loop, or None for all.
-            XLA writes them all out before it scatters any.
         flat_elements: An array with fewer elements may be indexed flat, in int32.
         boxes_at_once: How many boxes a loop over regions takes in one step, or None for all.
         joined_pyramid_rows: The most rows of a pyramid's smaller levels that are copied into one
@@ -59,7 +57,6 @@ class Thresholds:
     pass_cost: int = 9
     constant_counts: int = 2**14
     longest_run: int = 160
-    scattered_at_once: int | None = None
     flat_elements: int = 2**30
     boxes_at_once: int | None = None
     joined_pyramid_rows: int = 0

@@ -13,7 +13,7 @@ from jaxpool._arrays.slicing import merge_axes, rank_of
 from jaxpool._dtypes import index_dtype
 from jaxpool._geometry import Dimension, Shape
 from jaxpool._kernels.scatter import Scatter
-from jaxpool._planning.choices import scatter_sum, scattered_at_once
+from jaxpool._planning.choices import scatter_sum
 from jaxpool._planning.plan import INPUT, Algebra, Builder, Plan, Read
 from jaxpool._planning.target import Target
 from jaxpool._ranking.base import Ranking
@@ -83,4 +83,4 @@ class SegmentWindows(Windows):
         return tuple(shape)
 
     def _kernel(self, target: Target) -> Scatter:
-        return Scatter(self.pooled, self.ids, scatter_sum(target), scattered_at_once(target))
+        return Scatter(self.pooled, self.ids, scatter_sum(target))
