@@ -3,6 +3,7 @@
 A plain one adds them one after another, and a million copies of 0.1 then come to 100,958.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -17,6 +18,8 @@ from jaxpool._arrays.indexing import scatter_along, take_along
 from jaxpool._arrays.slicing import positions, replaced, select
 from jaxpool._dtypes import is_float
 from jaxpool._types import PyTree
+
+_FAN_IN = 8
 
 # Of three functions: (whether the quick way is right, the quick way, the general way).
 Shortcut: TypeAlias = Callable[
@@ -93,14 +96,16 @@ def _shuffled(rank: int, axis: int, length: int) -> jax.Array:
 
 
 def _add_up_runs(values: jax.Array, owners: jax.Array, axis: int) -> jax.Array:
-    """Adds up each run of equal owners pairwise, and leaves its total at the run's head."""
+    """Adds up each run of equal owners as a tree, and leaves its total at the run's head."""
     length = owners.shape[axis]
     at, end = positions(owners.ndim, axis, length), jnp.asarray(length).astype(np.int32)
 
     def step(values: jax.Array, distance: jax.Array) -> tuple[jax.Array, None]:
-        other = at + distance
-        same_run = (other < end) & (take_along(owners, other, axis) == owners)
-        return values + select(same_run, take_along(values, other, axis), 0), None
+        total = values
+        for other in (at + number * distance for number in range(1, _FAN_IN)):
+            same_run = (other < end) & (take_along(owners, other, axis) == owners)
+            total += select(same_run, take_along(values, other, axis), 0)
+        return total, None
 
-    steps = 30 if is_symbolic_dim(length) else (length - 1).bit_length()
-    return lax.scan(step, values, jnp.asarray(2 ** np.arange(steps), np.int32))[0]
+    steps = 9 if is_symbolic_dim(length) else math.ceil(math.log(length, _FAN_IN) + 1e-9)
+    return lax.scan(step, values, jnp.asarray(_FAN_IN ** np.arange(steps), np.int32))[0]

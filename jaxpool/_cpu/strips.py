@@ -1,7 +1,7 @@
 """Pools a large array strip by strip, to keep its scratch small.
 
 glibc maps a large scratch afresh for each call, and the page faults cost more than the strips do.
-This applies to sliding windows that overlap, if the call allocates `large_bytes` or more, or if
+This applies to sliding windows that overlap, if the scratch would be `large_bytes` or more, or if
 the problem is `heavy`.
 """
 
@@ -140,8 +140,7 @@ def _is_large(
     if windows.borders:  # a filled copy, and a pass
         return 2 * x.size * widened(x.dtype).itemsize >= limits.large_bytes
     scratch = _most_held(problem.plan(target)) * problem.algebra.arrays * x.dtype.itemsize
-    result = math.prod(windows.output_shape(x.shape)) * x.dtype.itemsize
-    return scratch > 0 and scratch + min(scratch, result) >= limits.large_bytes
+    return scratch >= limits.large_bytes
 
 
 def _most_held(plan: Plan) -> int:

@@ -60,7 +60,7 @@ class _OfMoments(MergedStatistic[Moments]):
         seconds = []
         for number, (i, j) in enumerate(self.pairs):
             per_window = (1 / _divisor(weight), scales[i] * scales[j], centres[i], centres[j])
-            seconds.append(parts.total(partial(_second, number, i, j), per_window) / per_window[1])
+            seconds.append(parts.total(partial(self._second, number), per_window) / per_window[1])
         return Moments(weight, centres, firsts, tuple(seconds))
 
     def _centre(self, parts: Parts[Moments], i: int, weight: jax.Array) -> PyTree:
@@ -73,10 +73,10 @@ class _OfMoments(MergedStatistic[Moments]):
             )
             start = jnp.where(weight > 0, heavy, start)
         start = jnp.maximum(start, jnp.finfo(start.dtype).min)
-        offset = parts.total(partial(_first, i), (unit, start))
+        offset = parts.total(partial(self._first, i), (unit, start))
         centre = lax.stop_gradient(start + offset)
         if self.weighted:  # a value with a tiny weight may lie so far out that `offset` is rough
-            first = parts.total(partial(_first, i), (unit, centre))
+            first = parts.total(partial(self._first, i), (unit, centre))
         else:
             first = offset - (centre - start)
         # A cell's share of a tiny average would underflow. `offset` tells whether it is tiny.
@@ -84,6 +84,28 @@ class _OfMoments(MergedStatistic[Moments]):
         if parts.are_cells:
             scale = jnp.where(abs(offset) < 1 / _MAGNIFIER, _MAGNIFIER, scale)
         return centre, first, scale
+
+    def _first(self, i: int, part: Moments, per_window: PyTree) -> jax.Array:
+        """A part's term of a first moment, where `unit` is 1 over the window's weight."""
+        unit, centre = per_window
+        moved = part.weight * unit * (part.centres[i] - centre)
+        return moved if part.firsts is None else moved + self._share(part, unit) * part.firsts[i]
+
+    def _second(self, number: int, part: Moments, per_window: PyTree) -> jax.Array:
+        """A part's term of one second moment, times `scale`."""
+        (i, j), (unit, scale, *centres) = self.pairs[number], per_window
+        gap_i, gap_j = part.centres[i] - centres[0], part.centres[j] - centres[1]
+        if part.firsts is None:
+            return part.weight * unit * scale * gap_i * gap_j
+        own = part.seconds[number] + part.firsts[i] * gap_j + part.firsts[j] * gap_i
+        return part.weight * unit * gap_i * gap_j + self._share(part, unit) * own
+
+    def _share(self, part: Moments, unit: jax.Array) -> jax.Array:
+        """What turns a part's averages into its window's.
+
+        A part of weight 0 has moments of 0, but they still pass on the gradient of its weights.
+        """
+        return (_divisor(part.weight) if self.weighted else part.weight) * unit
 
     def combine_vjp(
         self, part: Moments, whole: Moments, cotangents: Cotangents, parameter: PyTree
@@ -178,21 +200,3 @@ def _divisor(weight: jax.Array) -> jax.Array:
 def _root(x: jax.Array) -> jax.Array:
     """The square root, whose derivative at 0 is 0."""
     return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
-
-
-def _first(i: int, part: Moments, per_window: PyTree) -> jax.Array:
-    """A part's term of a first moment, where `unit` is 1 over the window's weight."""
-    unit, centre = per_window
-    moved = part.weight * unit * (part.centres[i] - centre)
-    return moved if part.firsts is None else moved + _divisor(part.weight) * unit * part.firsts[i]
-
-
-def _second(number: int, i: int, j: int, part: Moments, per_window: PyTree) -> jax.Array:
-    """A part's term of second moment `number`, of variables `i` and `j`, times `scale`."""
-    unit, scale, *centres = per_window
-    gap_i, gap_j = part.centres[i] - centres[0], part.centres[j] - centres[1]
-    moved = part.weight * unit * scale * gap_i * gap_j
-    if part.firsts is None:
-        return moved
-    own = part.seconds[number] + part.firsts[i] * gap_j + part.firsts[j] * gap_i
-    return moved + _divisor(part.weight) * unit * own
