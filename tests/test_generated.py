@@ -12,7 +12,7 @@ def seeds():
     """Each pair of a statistic and a kind of window runs on every target, mostly in CI."""
     for number, target in enumerate(TARGETS):
         for turn in range(len(TURNS)):
-            quick = turn % len(TARGETS) == number or (target == "cpu-tiny" and turn % 3 == 0)
+            quick = turn % len(TARGETS) == number
             seed = 100 * len(TURNS) * number + turn
             yield pytest.param(seed, target, marks=() if quick else pytest.mark.slow)
 

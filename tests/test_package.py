@@ -89,7 +89,7 @@ def test_imports_go_one_way_between_folders_and_between_files():
 def test_statistics_and_reductions_see_only_contracts():
     contracts = {
         "_statistics": {"_reductions.pooling", "_reductions.mergeable"},
-        "_reductions": {"_windows.base", "_windows.problem", "_kernels.base"},
+        "_reductions": {"_windows.base", "_windows.problem", "_kernels.base", "_ranking.base"},
     }
     for module, used in imports():
         free = BASICS | {layer(module)} | ({"_planning", "_staging"} if "_red" in module else set())
