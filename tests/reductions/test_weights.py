@@ -61,3 +61,10 @@ def test_the_dtypes_of_weighted_pools(x, weights, total, mean):
     for pool, dtype, value in ((jp.sum_pool, total, 300), (jp.avg_pool, mean, 150)):
         y = pool(x, 2, axes=0, weights=weights)
         assert (y.dtype, y.item()) == (dtype, value)
+
+
+def test_the_gradient_of_16_bit_weights_that_broadcast_adds_up_in_float32():
+    def total(weights):
+        return jp.sum_pool(jnp.ones(1000), 1, axes=0, weights=weights)
+
+    assert train(total, jnp.ones(1, jnp.bfloat16))[1].tolist() == [1000]

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from numpy import nan
 
 import jaxpool as jp
 from tests.helpers import (
@@ -67,3 +68,9 @@ def test_a_symbolic_number_of_ranges():
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("m"), np.int32)
     found = jax.export.export(jax.jit(pools))(spec).call(np.array([9, 2], np.int32))
     assert np.array(found).tolist() == [[4, 0.5], [8, 1], [4, 0.5]]
+
+
+def test_a_nan_outside_every_range_reaches_no_derivative():
+    x, pool = jnp.array([nan, 3, 4, 1, 2]), partial(jp.lp_pool, window=jp.Ranges(1, 3), axes=0)
+    assert_close(train(pool, x)[1], [0, 0.6, 0.8, 0, 0])
+    assert_close(jax.jvp(pool, (x,), (jnp.ones(5),))[1], [1.4])
