@@ -176,7 +176,7 @@ def _visit(
     # Two nested loops, so that reverse mode holds about `2 * sqrt(taps)` states at a time.
     loop = Loop(windows.sweeps, windows.footprint)
     cells = jax.tree.map(loop.blocked, (x, mask))
-    width = 32 if is_symbolic_dim(taps) else math.isqrt(taps)
+    width = 32 if is_symbolic_dim(windows.tap_count) else math.isqrt(taps)
     numbers = lax.iota(np.int32, ceil_div(taps, width) * width).reshape(
         ceil_div(taps, width), width
     )

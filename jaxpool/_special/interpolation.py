@@ -102,7 +102,7 @@ class CellByCell(Line):
         return self.longest // 2 + 1
 
     @functools.cached_property
-    def steps(self) -> Number:
+    def steps(self) -> Number:  # type: ignore
         if self.wanted is None:
             return self.most_steps
         final = self._around(jnp.zeros_like(self.start) + self.points - 1)[1].cell

@@ -196,11 +196,9 @@ def _corners_around(
 def _sum_over_points(
     target: Target, lines: list[Line], term: Callable[[Number], jax.Array], zero: jax.Array
 ) -> jax.Array:
-    """The sum of each point's term. The loops nest, so that none is long enough to drift."""
-    points, most = (
-        math.prod(line.steps for line in lines),
-        math.prod(line.most_steps for line in lines),
-    )
+    """The sum of each step's term. The loops nest, so that none is long enough to drift."""
+    points = math.prod(line.steps for line in lines)
+    most = math.prod(line.most_steps for line in lines)
     if unrolls_gathers(target, points):
         return functools.reduce(lax.add, map(term, range(points)))
     run = steps_per_loop(target)
