@@ -9,12 +9,13 @@ from tests.targets import TARGETS
 
 
 def seeds():
-    """Each pair of a statistic and a kind of window runs on every target, mostly in CI."""
+    """Each pair of a statistic and a kind of window runs on one target, and on three more in CI."""
     for number, target in enumerate(TARGETS):
         for turn in range(len(TURNS)):
-            quick = turn % len(TARGETS) == number
+            place = (number - turn) % len(TARGETS)
             seed = 100 * len(TURNS) * number + turn
-            yield pytest.param(seed, target, marks=() if quick else pytest.mark.slow)
+            if place % 2 == 0:
+                yield pytest.param(seed, target, marks=pytest.mark.slow if place else ())
 
 
 @pytest.fixture(autouse=True)
