@@ -188,7 +188,10 @@ class Correlation(_OfMoments):
     def finish(self, whole: Moments, parameter: PyTree) -> jax.Array:
         xx, yy, xy = self.central_moments(whole)
         for variance in (xx, yy):
-            xy /= jnp.sqrt(jnp.where(variance == 0, 1, variance))
+            # The second factor is 1. Derivatives that go through it don't underflow on the way.
+            variance = jnp.where(variance == 0, 1, variance)
+            fixed = lax.stop_gradient(variance)
+            xy = xy / jnp.sqrt(fixed) / jnp.sqrt(variance / fixed)
         return xy + lax.stop_gradient(xy.clip(-1, 1) - xy)
 
 
