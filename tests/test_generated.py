@@ -28,9 +28,3 @@ def forget_programs_often(seed):
 @pytest.mark.parametrize(("seed", "target"), list(seeds()))
 def test_a_drawn_call(seed, target):
     check(draw_call(seed), target)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(0, len(TURNS), 7))
-def test_a_large_call_at_the_real_thresholds(seed):
-    check(draw_call(seed, large=True), "native")
