@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxpool._arrays.scatter_sum import ScatterSum
 from jaxpool._dtypes import index_dtype
-from jaxpool._geometry import Footprint, Shape, Sweep, count_taps
+from jaxpool._geometry import Footprint, Shape, Sweep, ceil_div, count_taps
 from jaxpool._kernels.base import Kernel
 from jaxpool._kernels.blocks import Blocks
 from jaxpool._kernels.loop import Loop
@@ -76,6 +76,12 @@ def unrolls_fold(target: Target, taps: int) -> bool:
 
 def unrolls_slices(target: Target, taps: int) -> bool:
     return _at_most(taps, target.thresholds.unrolled_slices)
+
+
+def stacks_by_blocks(target: Target, sweep: Sweep) -> bool:
+    """Whether to join strided windows from blocks. XLA can't shard the axis that this reshapes."""
+    strided = sweep.dilation == 1 and sweep.stride != 1 and target.sharding != "automatic"
+    return strided and unrolls_slices(target, ceil_div(sweep.window, sweep.stride))
 
 
 def unrolls_gathers(target: Target, taps: Number) -> bool:

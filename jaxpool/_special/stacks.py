@@ -10,10 +10,11 @@ from jax import lax
 from jaxpool._arrays.slicing import read_tap, replaced, section, select
 from jaxpool._dtypes import widen
 from jaxpool._geometry import Sweep, ceil_div
-from jaxpool._planning.choices import unrolls_slices
+from jaxpool._planning.choices import stacks_by_blocks, unrolls_slices
 from jaxpool._planning.target import Target
 from jaxpool._reductions.mergeable import Cells
 from jaxpool._run.pool import prepare
+from jaxpool._staging.staged import staged_linear
 from jaxpool._windows.sliding import SlidingWindows
 
 
@@ -26,17 +27,22 @@ def stack_windows(
         mask = jnp.ones(windows.input_shape((1,) * x.ndim), bool)
     else:
         wide = select(mask, wide, 0)
-    cells, present = (_stacked(array, windows, target) for array in (wide, mask))
+
+    def stacked(x: jax.Array) -> jax.Array:
+        y = jax.ShapeDtypeStruct((*windows.output_shape(x.shape), windows.tap_count), x.dtype)
+        return staged_linear(f"windows({windows})", _stacked, None, target, y, windows, x)
+
+    cells, present = stacked(wide), stacked(mask)
     return cells.astype(x.dtype), jnp.broadcast_to(present, cells.shape)
 
 
-def _stacked(x: jax.Array, windows: SlidingWindows, target: Target) -> jax.Array:
+def _stacked(target: Target, windows: SlidingWindows, x: jax.Array) -> jax.Array:
     """Axis by axis, so that the program grows with the sum of the window's sides at most."""
     rank = x.ndim
     for s in windows.sweeps:
         if s.whole:
             x = jnp.expand_dims(jnp.moveaxis(x, s.axis, -1), s.axis)
-        elif s.stride > 1 == s.dilation and unrolls_slices(target, ceil_div(s.window, s.stride)):
+        elif stacks_by_blocks(target, s):
             x = _frames(x, s)
         elif unrolls_slices(target, s.window):
             x = jnp.stack([read_tap(x, [s.cut(j, 1)], 0) for j in range(s.window)], -1)
