@@ -14,7 +14,7 @@ def seeds():
         for turn in range(len(TURNS)):
             place = (number - turn) % len(TARGETS)
             seed = 100 * len(TURNS) * number + turn
-            if place % 2 == 0:
+            if place < 4:
                 yield pytest.param(seed, target, marks=pytest.mark.slow if place else ())
 
 
