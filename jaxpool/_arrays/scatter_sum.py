@@ -98,12 +98,12 @@ def _shuffled(rank: int, axis: int, length: int) -> jax.Array:
 def _add_up_runs(values: jax.Array, owners: jax.Array, axis: int) -> jax.Array:
     """Adds up each run of equal owners as a tree, and leaves its total at the run's head."""
     length = owners.shape[axis]
-    at, end = positions(owners.ndim, axis, length), jnp.asarray(length).astype(np.int32)
+    at = positions(owners.ndim, axis, length)  # a read past the end gets the last slot, which is 0
 
     def step(values: jax.Array, distance: jax.Array) -> tuple[jax.Array, None]:
         total = values
         for other in (at + number * distance for number in range(1, _FAN_IN)):
-            same_run = (other < end) & (take_along(owners, other, axis) == owners)
+            same_run = take_along(owners, other, axis) == owners
             total += select(same_run, take_along(values, other, axis), 0)
         return total, None
 

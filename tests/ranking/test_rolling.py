@@ -13,7 +13,12 @@ from tests.generator.draw_calls import chosen_call
         (64, {"padding": "causal"}, {"q": 0.5}, "float32"),
         (127, {"stride": 2, "dilation": 3}, {"q": (0.1, 0.9), "where": Code("where")}, "float32"),
         (70, {"padding": "same"}, {"q": 0.3, "method": "nearest", "where": Code("where")}, "uint8"),
-        (513, {"padding": 9, "stride": 5}, {"q": 0.25, "where": Code("where")}, "float32"),
+        (
+            513,
+            {"padding": 200, "stride": 5, "dilation": 2},
+            {"q": 0.25, "where": Code("where")},
+            "float32",
+        ),
     ],
 )
 def test_rolling_quantiles(window, geometry, options, dtype):

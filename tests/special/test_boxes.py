@@ -168,3 +168,9 @@ def test_new_boxes_ids_and_lengths_compile_nothing():
     calls(1)
     with jax.no_tracing():
         assert calls(2)[-1].tolist() == [1, 0, 0]
+
+
+def test_every_point_counts_when_points_lie_closer_than_cells():
+    starts, sides = np.random.default_rng(0).uniform([0, 1], [3, 12], (200, 2)).T
+    boxes = np.stack([starts, starts + sides], 1).astype(np.float32)
+    assert_close(jp.roi_align(jnp.ones(16), boxes, 1, axes=0, samples=None), np.ones((200, 1)))

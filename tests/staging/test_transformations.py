@@ -133,3 +133,12 @@ def test_every_public_function_is_among_the_calls():
 def test_sums_transpose(target):
     pool = CALLS["avg"]
     assert_close(jax.linear_transpose(pool, X)(jnp.ones_like(pool(X)))[0], train(pool, X)[1])
+
+
+def test_the_gradient_of_an_operand_that_vmap_does_not_map():
+    ids = np.array([[0, 0, 1], [1, -1, 0]])
+
+    def mapped(x):
+        return jax.vmap(lambda ids: jp.segment_avg_pool(x, ids, 2))(ids)
+
+    assert train(mapped, jnp.ones(3))[1].tolist() == [1.5, 0.5, 2]

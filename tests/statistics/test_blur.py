@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
+from tests.generator.check import check
+from tests.generator.draw_calls import chosen_call
 from tests.helpers import assert_close
 
 
@@ -19,3 +21,7 @@ def test_a_lone_cell_counts_however_small_its_weight(length, window):
     options = {"axes": 0, "stride": 1, "where": np.arange(length) == 0, "empty": -1}
     y = jp.blur_pool(jnp.full(length, 5.0), window, **options)
     assert_close(y, np.where(np.arange(len(y)) <= 64, 5, -1))
+
+
+def test_a_long_blur_of_a_few_channels_is_right_to_its_edges():
+    check(chosen_call("blur", (40, 3), (0,), (28,), stride=1), "native")

@@ -32,6 +32,7 @@ def test_small_cases():
 def test_every_range_of_an_axis_has_its_sum_and_its_first_maximum(length):
     starts, stops = (ends.ravel() for ends in np.mgrid[: length + 1, : length + 1])
     x, ranges = tied(np.random.default_rng(0), (length,)), jp.Ranges(starts, stops)
+    x[-8:] = 9  # ties that only a range's last nodes hold
     cells = [(a, x[a:b]) for a, b in zip(starts, stops, strict=True)]
     assert jp.sum_pool(x, ranges, axes=0).tolist() == [own.sum() for _, own in cells]
     winners = [a + own.argmax() if len(own) else -1 for a, own in cells]
