@@ -340,3 +340,11 @@ def test_other_arguments(name, args, kwargs, error, pattern):
 def test_traced_sizes(name, traced):
     with pytest.raises(TypeError, match=f"(?s)max_pool: {name} is traced.*static_argnames"):
         jax.jit(lambda value: jp.max_pool(X, **{"window": (2, 2), name: value}))(traced)
+
+
+def test_options_that_cannot_be_traced_or_be_text():
+    with pytest.raises(TypeError, match="q is traced"):
+        jax.jit(lambda q: jp.quantile_pool(X, (2, 2), q))(0.5)
+    with pytest.raises(TypeError, match="footprint is traced"):
+        jax.jit(lambda taps: jp.max_pool(X, (2, 2), footprint=taps))(np.eye(2) > 0)
+    assert_refuses("roi_align", TypeError, "scale must be made of real", X, BOX, (2, 2), scale="1")

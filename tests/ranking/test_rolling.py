@@ -24,3 +24,8 @@ from tests.generator.draw_calls import chosen_call
 def test_rolling_quantiles(window, geometry, options, dtype):
     keywords = {"stride": 1, "options": options, "dtype": dtype} | geometry
     check(chosen_call("quantile", (2, 900), (1,), (window,), **keywords), "native")
+
+
+def test_tiles_in_groups_with_several_q():
+    options = {"q": (0.2, 0.6), "where": Code("where")}
+    check(chosen_call("quantile", (3, 50), (1,), (6,), stride=1, options=options), "cpu-tiny")

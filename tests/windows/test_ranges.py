@@ -37,6 +37,8 @@ def test_every_range_of_an_axis_has_its_sum_and_its_first_maximum(length):
     assert jp.sum_pool(x, ranges, axes=0).tolist() == [own.sum() for _, own in cells]
     winners = [a + own.argmax() if len(own) else -1 for a, own in cells]
     assert jp.max_pool_with_indices(x, ranges, axes=0)[1].tolist() == winners
+    wins = np.bincount(np.add(winners, 1), minlength=length + 1)[1:]
+    assert_close(train(partial(jp.max_pool, window=ranges, axes=0), x)[1], wins, 0)
 
 
 def test_zeros_of_either_sign_tie():
