@@ -87,7 +87,7 @@ def pad(x: jax.Array, fill: ArrayLike, amounts: dict[int, tuple[int, int]]) -> j
     if all(pair == (0, 0) for pair in amounts.values()):
         return x
     config = [(*amounts.get(axis, (0, 0)), 0) for axis in range(x.ndim)]
-    return lax.pad(x, lax.full((), fill, x.dtype), config)
+    return lax.pad(x, np.array(fill, x.dtype), config)
 
 
 def sliced(x: jax.Array, ranges: dict[int, tuple[int, int, int]]) -> jax.Array:

@@ -76,7 +76,7 @@ def call(
     if not isinstance(jax.tree.leaves(x)[0], Tracer):
         operands = jax.tree.map(_on_device, operands)
     # Without `jit`, a staged operation would be compiled anew for every call.
-    target = SLICES if jax.config.values["jax_disable_jit"] else chosen.value
+    target = SLICES if jax.config.jax_disable_jit else chosen.value  # type: ignore
     return program(options, layout, target, x, *operands)
 
 
