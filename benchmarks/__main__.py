@@ -4,7 +4,9 @@ Commands:
   time         times the suites, and adds their rows to the JSON file (the default)
   write        writes the JSON file's tables into the README and the docs
   gpu-traffic  counts kernels and bytes for an H100; needs the extra `traffic`, and no GPU
-  gpu          on a GPU: runs the tests, times the models and the family, and writes their tables
+  gpu          times three suites on a GPU, and then runs `compare`. It needs only jax, numpy
+               and torch
+  compare      checks one call of every function, and its gradient, against the CPU's result
 """
 
 import argparse
@@ -12,9 +14,11 @@ import dataclasses
 import fnmatch
 import importlib.util
 import json
+import math
 import os
-import subprocess
 import sys
+import time
+import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -24,11 +28,13 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import jax
 
 from benchmarks import (
+    agreement,
     chart,
     compiling,
     filters,
     growth,
     kinds,
+    plain,
     pools,
     regions,
     report,
@@ -38,15 +44,20 @@ from benchmarks import (
 from benchmarks.races import Race, Row
 from benchmarks.workloads import LAYOUTS, MODES
 
+COMMANDS = ("time", "write", "gpu-traffic", "gpu", "compare")
 ACCELERATOR_BATCH_FACTOR = 32  # makes the smallest of the models larger than an H100's 50 MB cache
+
+
+def _scale(arguments: argparse.Namespace) -> Callable[[int], int]:
+    """Gives the size to use in place of a batch."""
+    on_a_cpu = jax.default_backend() == "cpu"
+    factor = arguments.batch_factor or (1 if on_a_cpu else ACCELERATOR_BATCH_FACTOR)
+    return lambda batch: math.ceil(batch * factor)
 
 
 def _single_pools(suite: str, *without: str) -> Callable[[argparse.Namespace], Iterable[Race]]:
     def races(arguments: argparse.Namespace) -> Iterable[Race]:
-        factor = arguments.batch_factor or (
-            1 if jax.default_backend() == "cpu" else ACCELERATOR_BATCH_FACTOR
-        )
-        listed = pools.in_each_layout(workloads.load()[suite], factor)
+        listed = pools.in_each_layout(workloads.load()[suite], _scale(arguments))
         return pools.races(suite, listed, set(arguments.peers) - set(without))
 
     return races
@@ -56,6 +67,7 @@ SUITES: dict[str, Callable[[argparse.Namespace], Iterable[Race]]] = {
     "models": _single_pools("models"),
     "family": _single_pools("family", "onnxruntime"),
     "odd": _single_pools("odd", "eager", "compile", "onnxruntime", "floor"),
+    "plain": lambda arguments: plain.races(_scale(arguments)),
     "networks": lambda _: importlib.import_module("benchmarks.networks").races(),
     "neighbours": lambda _: importlib.import_module("benchmarks.networks").neighbours(),
     "images": lambda _: filters.images(),
@@ -79,30 +91,25 @@ def _parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("command", nargs="?", choices=("time", "write", "gpu-traffic", "gpu"), default="time")
-    add(
-        "--suite",
-        nargs="+",
-        choices=SUITES,
-        default=["models", "family"],
-        help="default: the first two",
-    )
+    add("command", nargs="?", choices=COMMANDS, default="time")
+    add("--suite", nargs="+", choices=SUITES, help="default: the first two, or for gpu, three")
     add("--only", nargs="+", default=["*"], metavar="NAME", help="workloads; * is a wildcard")
     add("--layout", nargs="+", choices=LAYOUTS, default=LAYOUTS, help="where the channels are")
     add("--mode", nargs="+", choices=MODES, default=MODES, help="train adds the gradient")
-    add(
-        "--peers", nargs="*", choices=pools.PEERS, default=installed, help="eager, compile: PyTorch"
-    )
-    add("--rounds", type=int, default=7, help="turns that each contender gets (default: 7)")
-    add(
-        "--batch-factor", type=int, help="multiplies each single pool's batch (default: 1 on a CPU)"
-    )
+    add("--peers", nargs="*", choices=pools.PEERS, help="eager and compile are PyTorch's")
+    add("--rounds", type=int, help="turns that each contender gets (default: 7, or for gpu, 3)")
+    add("--batch-factor", type=float, help="multiplies the batches (default: 1, or on a GPU, 32)")
     add("--json", type=Path, default=Path("benchmark.json"), help="default: benchmark.json")
     add("--chart", type=Path, help="where to draw the speed-ups over PyTorch")
-    add("--write", action="store_true", help="with gpu-traffic, puts its table into the docs")
+    add("--write", action="store_true", help="gpu, gpu-traffic: puts the tables into the docs")
+    defaults = {"suite": ["models", "family"], "peers": installed, "rounds": 7}
+    if parser.parse_args().command == "gpu":  # torch.compile alone would take many minutes
+        peers = [peer for peer in installed if peer not in ("compile", "onnxruntime")]
+        defaults = {"suite": ["models", "family", "plain"], "peers": peers, "rounds": 3}
+    parser.set_defaults(**defaults)
     arguments = parser.parse_args()
-    if arguments.rounds < 1 or (arguments.batch_factor is not None and arguments.batch_factor < 1):
-        parser.error("--rounds and --batch-factor must be 1 or more")
+    if arguments.rounds < 1 or (arguments.batch_factor is not None and arguments.batch_factor <= 0):
+        parser.error("--rounds and --batch-factor must be positive")
     if missing := set(arguments.peers) - set(installed):
         parser.error(f'{", ".join(missing)} is not installed: pip install ".[peers]"')
     return arguments
@@ -122,7 +129,8 @@ def _setting() -> str:
     return f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, jax {jax.__version__}"
 
 
-def _time(arguments: argparse.Namespace) -> list[Row]:
+def _time(arguments: argparse.Namespace) -> tuple[list[Row], int]:
+    """The rows, each saved as soon as it is timed, and how many races failed."""
     races = [
         race
         for suite in arguments.suite
@@ -133,55 +141,78 @@ def _time(arguments: argparse.Namespace) -> list[Row]:
     ]
     if not races:
         sys.exit(f"No workload of {', '.join(arguments.suite)} matches --only {arguments.only}.")
+    start = time.monotonic()
     rows, stored = [], {(r.suite, r.name, r.layout, r.mode): r for r in _load(arguments.json)}
     for number, race in enumerate(races, 1):
         key = (race.suite, race.name, race.layout, race.mode)
         print(f"[{number}/{len(races)}]", *key, file=sys.stderr, flush=True)
-        stored[key] = race.run(arguments.rounds)
+        try:
+            stored[key] = race.run(arguments.rounds)
+        except Exception:
+            traceback.print_exc()
+            continue
         rows.append(stored[key])
         results = {"setting": _setting(), "rows": list(map(dataclasses.asdict, stored.values()))}
         arguments.json.write_text(json.dumps(results, indent=1))
-    print(_setting())
     for name, table in report.tables(rows).items():
         print(f"\n## {name}\n\n{table}")
-    return rows
+    seconds = time.monotonic() - start
+    print(f"\nTimed {len(rows)} of {len(races)} rows in {seconds:.0f} s, on {_setting()}.")
+    return rows, len(races) - len(rows)
 
 
-def _on_a_gpu(arguments: argparse.Namespace) -> None:
+def _compare(arguments: argparse.Namespace) -> int:
+    return agreement.compare(name for name in agreement.CALLS if _selected(arguments, name))
+
+
+def _gpu(arguments: argparse.Namespace) -> int:
     if jax.default_backend() != "gpu":
-        sys.exit('JAX finds no GPU. Install it with CUDA support: pip install "jax[cuda13]".')
-    subprocess.run(
-        [sys.executable, "-m", "pytest", "-n", "4", "-m", "not h100"],
-        cwd=report.ROOT,
-        env={"XLA_FLAGS": "", **os.environ},
-        check=True,
-    )
-    arguments.peers = set(arguments.peers) - {"onnxruntime"}
-    tables = report.tables(_time(arguments))
-    report.write({"gpu-timed": "\n\n".join([f"Timed on {_setting()}.", *tables.values()])})
+        if arguments.write or arguments.batch_factor is None:
+            sys.exit(
+                'JAX finds no GPU. Install it with CUDA support: pip install "jax[cuda13]".\n'
+                "To rehearse on a CPU, pass a small --batch-factor, and leave out --write."
+            )
+        print("JAX finds no GPU, so this is a rehearsal.")
+    rows, failures = _time(arguments)
+    if arguments.write:
+        report.write({f"gpu {name}": table for name, table in report.tables(rows).items()})
+    return failures + _compare(arguments)
+
+
+def _gpu_traffic(arguments: argparse.Namespace) -> None:
+    jax.config.update("jax_platforms", "cpu")
+    print(table := traffic.table(lambda name: _selected(arguments, name)))
+    print(of_kinds := traffic.table_of_kinds(lambda name: _selected(arguments, name)))
+    if arguments.write:
+        report.write({"gpu-traffic": table, "gpu-traffic of kinds": of_kinds})
+
+
+def _write(arguments: argparse.Namespace) -> list[Row]:
+    if not (rows := _load(arguments.json)):
+        sys.exit(f"{arguments.json} holds no rows for {_setting()}. Time some suites first.")
+    summaries = {"headline": report.headline(rows), "losses": report.losses(rows)}
+    report.write(report.tables(rows) | summaries)
+    return rows
 
 
 def main() -> None:
     arguments = _parse_arguments()
-    if arguments.command == "gpu-traffic":
-        jax.config.update("jax_platforms", "cpu")
-        print(table := traffic.table(lambda name: _selected(arguments, name)))
-        print(of_kinds := traffic.table_of_kinds(lambda name: _selected(arguments, name)))
-        if arguments.write:
-            report.write({"gpu-traffic": table, "gpu-traffic of kinds": of_kinds})
-    elif arguments.command == "gpu":
-        _on_a_gpu(arguments)
-    else:
-        rows = _time(arguments) if arguments.command == "time" else _load(arguments.json)
-        if not rows:
-            sys.exit(f"{arguments.json} holds no rows for {_setting()}. Time some suites first.")
-        if arguments.command == "write":
-            report.write(
-                report.tables(rows)
-                | {"headline": report.headline(rows), "losses": report.losses(rows)}
-            )
-        if arguments.chart:
-            chart.draw([row for row in rows if row.suite == "models"], arguments.chart)
+    rows, failures = [], 0
+    match arguments.command:
+        case "time":
+            rows, failures = _time(arguments)
+        case "write":
+            rows = _write(arguments)
+        case "gpu-traffic":
+            _gpu_traffic(arguments)
+        case "gpu":
+            failures = _gpu(arguments)
+        case "compare":
+            failures = _compare(arguments)
+    if arguments.chart:
+        chart.draw([row for row in rows if row.suite == "models"], arguments.chart)
+    if failures:
+        sys.exit(f"{failures} failed. Each is reported above.")
 
 
 if __name__ == "__main__":

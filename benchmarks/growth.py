@@ -44,7 +44,7 @@ def races() -> Iterator[Race]:
 
 
 def _eager(w: Workload) -> dict[str, Contender]:
-    x = jnp.asarray(w.input())
+    x = w.input()
 
     def hundred(pool: jax_pools.Pool | None) -> Contender:
         assert pool is not None

@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper
 
@@ -10,7 +11,7 @@ from benchmarks.workloads import Workload
 
 
 def contender(w: Workload) -> Contender:
-    x, rank = w.input(), len(w.axes)
+    x, rank = np.asarray(w.input()), len(w.axes)
     node = helper.make_node(
         "MaxPool" if w.op == "max" else "AveragePool",
         ["x"],

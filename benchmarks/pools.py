@@ -1,24 +1,29 @@
 """Single pools, against stock JAX, PyTorch, ONNX Runtime and the floor."""
 
 import dataclasses
-from collections.abc import Collection, Iterable, Iterator
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 
 from benchmarks import jax_pools
 from benchmarks.races import Race, assert_same
 from benchmarks.timing import Contender, compiled
-from benchmarks.workloads import LAYOUTS, MODES, Workload, cotangent
+from benchmarks.workloads import LAYOUTS, MODES, Workload, normal
 
 PEERS = ("stock", "eager", "compile", "onnxruntime", "floor")  # eager and compile are PyTorch's
 
 
+@functools.lru_cache(1)  # both modes take the same
+def _arrays(w: Workload) -> tuple[jax.Array, jax.Array]:
+    """The input and the cotangent."""
+    x = w.input()
+    return x, normal(jax.eval_shape(jax_pools.ours(w), x).shape, 2, lambda g: g.astype(w.dtype))
+
+
 def _contenders(w: Workload, mode: str, peers: Collection[str]) -> dict[str, Contender]:
-    x = jnp.asarray(w.input(), w.dtype)
-    host_cotangent = cotangent(jax.eval_shape(jax_pools.ours(w), x).shape)
-    g = jnp.asarray(host_cotangent, w.dtype)
+    x, g = _arrays(w)
     contenders = {"jaxpool": compiled(jax_pools.in_mode(jax_pools.ours(w), mode), x, g)}
     # The peers add up 16-bit gradients in 16 bits.
     check = partial(
@@ -34,8 +39,8 @@ def _contenders(w: Workload, mode: str, peers: Collection[str]) -> dict[str, Con
     for name in {"compile", "eager"} & set(peers):
         from benchmarks import torch_pools
 
-        contenders[name] = torch_pools.contender(w, mode, host_cotangent, name == "compile")
-        check([torch_pools.to_numpy(w, tensor) for tensor in contenders[name].call()])
+        contenders[name] = torch_pools.contender(w, mode, x, g, name == "compile")
+        check([torch_pools.to_jax(w, tensor) for tensor in contenders[name].call()])
     if "onnxruntime" in peers and (mode, w.layout, w.dtype) == ("forward", "first", "float32"):
         from benchmarks import onnx_pools
 
@@ -44,9 +49,11 @@ def _contenders(w: Workload, mode: str, peers: Collection[str]) -> dict[str, Con
     return contenders
 
 
-def in_each_layout(workloads: Iterable[Workload], batch_factor: int) -> Iterator[Workload]:
+def in_each_layout(
+    workloads: Iterable[Workload], scale: Callable[[int], int]
+) -> Iterator[Workload]:
     for w in workloads:
-        shape = (w.shape[0] * batch_factor, *w.shape[1:])
+        shape = (scale(w.shape[0]), *w.shape[1:])
         yield from (dataclasses.replace(w, layout=layout, shape=shape) for layout in LAYOUTS)
 
 

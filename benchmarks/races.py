@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.timing import Contender, take_turns
@@ -55,10 +56,15 @@ class Race:
         )
 
 
+@jax.jit
+def _share_that_agrees(a: jax.Array, b: jax.Array, tolerance: float) -> jax.Array:
+    close = jnp.isclose(a.astype(np.float32), b.astype(np.float32), tolerance, tolerance)
+    return jnp.where(close.all(), 1, close.mean().clip(max=0.9999))
+
+
 def assert_same(found: Any, expected: Any, tolerance: float = 1e-3, share: float = 1) -> None:
     """Checks that this share of the elements agree, in each array of two pytrees."""
     for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
-        close = np.isclose(
-            np.asarray(a, np.float32), np.asarray(b, np.float32), tolerance, tolerance
-        )
-        assert a.shape == b.shape and close.mean() >= share, f"only {close.mean():.2%} agree"
+        assert a.shape == b.shape, f"the shapes are {a.shape} and {b.shape}"
+        agrees = _share_that_agrees(a, b, tolerance)
+        assert agrees >= share, f"only {agrees:.2%} agree"

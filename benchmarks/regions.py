@@ -12,7 +12,7 @@ import numpy as np
 import jaxpool as jp
 from benchmarks.races import Race, assert_same
 from benchmarks.timing import Contender, compiled
-from benchmarks.workloads import MODES, cotangent
+from benchmarks.workloads import MODES, cotangent, normal
 
 FEATURES = (2, 100, 152, 256)
 ROWS, SEGMENTS = 200_000, 2000
@@ -31,7 +31,7 @@ def random_boxes(count: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.nda
 def in_jax(pool: Callable[..., jax.Array], mode: str, x: Any, *others: Any) -> Contender:
     """`others` are traced, as they would be in a model."""
     x, others = jax.device_put((x, others))
-    g = jnp.asarray(cotangent(jax.eval_shape(pool, x, *others).shape))
+    g = normal(jax.eval_shape(pool, x, *others).shape, 2)
 
     def train(x: Any, g: jax.Array, *others: Any) -> Any:
         y, pull = jax.vjp(lambda x: pool(x, *others), x)
@@ -53,7 +53,7 @@ def in_pytorch(pool: Callable[[Any], Any], mode: str, x: np.ndarray, ours: Conte
 
     found = ours.call()
     tensor = torch.from_numpy(first(x)).requires_grad_(mode == "train")
-    g = torch.from_numpy(first(cotangent(found[0].shape)))
+    g = torch.from_numpy(first(normal(found[0].shape, 2)))
 
     def call() -> tuple[Any, ...]:
         y = pool(tensor)

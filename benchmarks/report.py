@@ -76,8 +76,8 @@ def summary(rows: Sequence[Row]) -> str:
     ]
     worst = (min(filter(None, (row.speedup(peer) for row in rows))) for peer in peers)
     lines.append(["the worst row", *(f"{_number(ratio)}x" for ratio in worst)])
-    if peers == ["flax"]:
-        ratios = [row.compile_seconds["flax"] / row.compile_seconds["jaxpool"] for row in rows]
+    if peers in (["flax"], ["plain"]):
+        ratios = [row.compile_seconds[peers[0]] / row.compile_seconds["jaxpool"] for row in rows]
         lines.append(
             ["trace and compile: mean, worst", f"{_mean(ratios)}, {_number(min(ratios))}x"]
         )

@@ -105,7 +105,7 @@ def table(selected: Callable[[str], bool]) -> str:
 
     suites = workloads.load()
     every = pools.in_each_layout(
-        suites["models"] + suites["family"] + suites["traffic"], BATCH_FACTOR
+        suites["models"] + suites["family"] + suites["traffic"], lambda batch: batch * BATCH_FACTOR
     )
     header = ["Workload", "Channels", "Forward", "Stock", "Train", "Stock"]
     return report.markdown(

@@ -1,13 +1,20 @@
 """The pooling calls to measure, and their data."""
 
+import functools
 import json
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 LAYOUTS = ("last", "first")  # where the channels are
 MODES = ("forward", "train")
+DISTINCT_NUMBERS = 8_388_617  # a prime, so that no axis repeats exactly
 
 
 @dataclass(frozen=True)
@@ -31,19 +38,35 @@ class Workload:
         first = 1 if self.layout == "last" else 2
         return tuple(range(first, first + len(self.shape) - 2))
 
-    def laid_out(self, x: np.ndarray) -> np.ndarray:
-        return x if self.layout == "last" else np.ascontiguousarray(np.moveaxis(x, -1, 1))
+    def laid_out(self, x: Any) -> Any:
+        return x if self.layout == "last" else x.transpose(0, -1, *range(1, x.ndim - 1))
 
-    def input(self) -> np.ndarray:
+    def input(self) -> jax.Array:
         """A standard normal clipped at 0, as after a ReLU, so that it has ties."""
-        normal = np.random.default_rng(0).standard_normal(self.shape, dtype=np.float32)
-        return self.laid_out(np.maximum(normal, 0))
+        return normal(self.shape, 0, lambda x: self.laid_out(x.clip(0).astype(self.dtype)))
 
     def mask(self) -> np.ndarray:
         """The real cells of a batch of sequences that are between half and fully as long."""
         batch, length = self.shape[:2]
         lengths = np.random.default_rng(1).integers(length // 2, length + 1, (batch, 1, 1))
         return self.laid_out(np.arange(length)[:, None] < lengths)
+
+
+@functools.cache
+def _numbers(seed: int) -> jax.Array:
+    return jnp.asarray(np.random.default_rng(seed).standard_normal(DISTINCT_NUMBERS, np.float32))
+
+
+def normal(
+    shape: tuple[int, ...], seed: int, then: Callable[[jax.Array], jax.Array] = lambda x: x
+) -> jax.Array:
+    """A standard normal on the device. A large one repeats its numbers, as drawing them is slow."""
+
+    def repeated(numbers: jax.Array) -> jax.Array:
+        at = jnp.arange(math.prod(shape)).reshape(shape) % DISTINCT_NUMBERS
+        return then(numbers[at])
+
+    return jax.jit(repeated)(_numbers(seed))
 
 
 def cotangent(shape: tuple[int, ...]) -> np.ndarray:

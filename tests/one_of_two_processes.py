@@ -6,7 +6,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from tests.helpers import CALLS, train
+from tests.every_function import CALLS
+from tests.helpers import train
 
 if __name__ == "__main__":
     address, folder, rank = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])

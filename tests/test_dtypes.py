@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
-from tests.helpers import CALLS, assert_close, each, tied, train
+from tests.every_function import CALLS
+from tests.helpers import assert_close, each, tied, train
 
 REAL = ["bool", "int8", "uint8", "int32", "int64", "float8_e4m3fn", "bfloat16"]
 REAL += ["float16", "float32", "float64"]

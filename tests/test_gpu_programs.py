@@ -9,7 +9,8 @@ import pytest
 import jaxpool as jp
 from benchmarks import jax_pools, traffic
 from benchmarks.workloads import Workload
-from tests.helpers import CALLS, each, train
+from tests.every_function import CALLS
+from tests.helpers import each, train
 
 pytestmark = pytest.mark.h100
 

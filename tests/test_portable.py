@@ -9,14 +9,8 @@ import pytest
 from jax.extend.core import jaxprs_in_params
 
 import jaxpool as jp
-from tests.helpers import (
-    CALLS,
-    VARIANTS,
-    assert_close,
-    each,
-    tied,
-    train,
-)
+from tests.every_function import CALLS, VARIANTS
+from tests.helpers import assert_close, each, tied, train
 
 X, TANGENT = tied(np.random.default_rng(0), (2, 2, 4, 5, 2))
 FOREIGN = {"jaxpool", "cond", "optimization_barrier", "platform_index", "xla_metadata_value"}

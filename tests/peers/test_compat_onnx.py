@@ -11,7 +11,8 @@ from onnx import TensorProto, helper
 from onnx.backend.test.case import node as node_tests
 
 from jaxpool.compat import onnx as compat
-from tests.helpers import BOXES, assert_close, ints, pick, randomly, tied, train
+from tests.every_function import BOXES
+from tests.helpers import assert_close, ints, pick, randomly, tied, train
 
 # Importing an operator's module builds its cases. MaxRoiPool has none.
 for name in sorted(set(compat.__all__) - {"max_roi_pool"}):

@@ -15,7 +15,8 @@ from jax2onnx import onnx_function
 
 import jaxpool as jp
 from jaxpool import compat
-from tests.helpers import BOXES, CALLS, ints, pick, tied
+from tests.every_function import BOXES, CALLS
+from tests.helpers import ints, pick, tied
 from tests.peers.converting import Converted, spec
 
 # For each entry of CALLS that doesn't convert, the function that says so.

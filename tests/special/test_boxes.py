@@ -8,15 +8,9 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
+from tests.every_function import BOXES
 from tests.generator.oracle_windows import interpolation
-from tests.helpers import (
-    BOXES,
-    assert_close,
-    differences,
-    scratch_of,
-    tied,
-    train,
-)
+from tests.helpers import assert_close, differences, scratch_of, tied, train
 
 
 def by_the_formula(x, box, size, samples, aligned):

@@ -9,7 +9,8 @@ import pytest
 from jax import export
 
 import jaxpool as jp
-from tests.helpers import CALLS, SLIDING, VARIANTS, assert_close, each, tied, train
+from tests.every_function import CALLS, SLIDING, VARIANTS
+from tests.helpers import assert_close, each, tied, train
 
 RNG = np.random.default_rng(0)
 

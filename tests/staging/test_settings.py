@@ -11,13 +11,8 @@ from jax.experimental.jet import jet
 from numpy import inf
 
 import jaxpool as jp
-from tests.helpers import (
-    CALLS,
-    assert_close,
-    each,
-    tied,
-    train,
-)
+from tests.every_function import CALLS
+from tests.helpers import assert_close, each, tied, train
 
 X = tied(np.random.default_rng(0), (2, 4, 5, 1))
 SOME = ["max", "avg", "weighted_avg", "var", "median", "roi_align", "segment_avg", "ranges_sum"]

@@ -14,7 +14,8 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxpool as jp
-from tests.helpers import CALLS, CROSS, VARIANTS, assert_close, each, tied, train
+from tests.every_function import CALLS, CROSS, VARIANTS
+from tests.helpers import assert_close, each, tied, train
 
 COLLECTIVES = (
     r"= (.*) (all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)(?:-start)?\("

@@ -9,7 +9,8 @@ import pytest
 from jax import lax
 
 import jaxpool as jp
-from tests.helpers import CALLS, SMOOTH, VARIANTS, assert_close, each, tied, train
+from tests.every_function import CALLS, SMOOTH, VARIANTS
+from tests.helpers import assert_close, each, tied, train
 
 RNG = np.random.default_rng(0)
 X, TANGENT = tied(RNG, (2, 4, 5, 1))
