@@ -26,6 +26,7 @@ _LOOPS = {
     "longest_run": 8,
     "flat_elements": 60,
     "boxes_at_once": 2,
+    "widened_at_once": 50,
 }
 _NARROW = {"strided_taps": 4, "vector": 2, "copied_row": 4, "chunks": 3, "int16_turns": 8}
 
@@ -36,6 +37,7 @@ def _variant(target, name=None, **thresholds):
     return replace(target, drops_nan=BOTH_REDUCTIONS, **changes)
 
 
+_WITHOUT_FLOAT64 = replace(ACCELERATOR, adds_in_float64=False)  # as on a TPU
 TARGETS = {
     "native": BY_PLATFORM,
     "accelerator": _variant(ACCELERATOR),
@@ -43,7 +45,7 @@ TARGETS = {
     "slices": _variant(SLICES),
     "cpu-strips": _variant(CPU, "cpu-strips", **_STRIPS),
     "cpu-tiny": _variant(CPU, "cpu-tiny", **_STRIPS, **_LOOPS, **_NARROW),
-    "accelerator-tiny": _variant(ACCELERATOR, "accelerator-tiny", **_LOOPS),
+    "accelerator-tiny": _variant(_WITHOUT_FLOAT64, "accelerator-tiny", **_LOOPS),
 }
 
 

@@ -6,7 +6,8 @@ A plain one adds them one after another, and a million copies of 0.1 then come t
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import partial
+from typing import Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +17,9 @@ from jax.export import is_symbolic_dim
 
 from jaxpool._arrays.indexing import scatter_along, take_along
 from jaxpool._arrays.slicing import positions, replaced, select
-from jaxpool._dtypes import is_float
-from jaxpool._types import PyTree
+from jaxpool._dtypes import is_float, widened
+from jaxpool._geometry import ceil_div
+from jaxpool._types import Array, PyTree
 
 _FAN_IN = 8
 
@@ -25,6 +27,20 @@ _FAN_IN = 8
 Shortcut: TypeAlias = Callable[
     [Callable[[], jax.Array], Callable[[], PyTree], Callable[[], PyTree]], PyTree
 ]
+
+
+class ById(Protocol):
+    """A sum and a gather that are each other's transposes, so that neither mode's sums drift.
+
+    An id past the last place is dropped by the one, and reads 0 in the other.
+    """
+
+    @property
+    def shortcut(self) -> Shortcut: ...
+
+    def add_up(self, values: jax.Array, ids: jax.Array, axis: int, count: int) -> jax.Array: ...
+
+    def take(self, x: jax.Array, ids: Array, axis: int) -> jax.Array: ...
 
 
 def scatter_into(
@@ -36,31 +52,73 @@ def scatter_into(
     count: int,
 ) -> jax.Array:
     """Combines the values that share an id into `count` places. Greater ids are dropped."""
+    dtype = values.dtype
+    if dtype.itemsize < 4:  # a GPU's atomic operations need 32 bits
+        values = values.astype(np.float32 if is_float(dtype) else np.int32)
     values = jnp.broadcast_to(values, lax.broadcast_shapes(values.shape, ids.shape))
     start = jnp.full_like(values, identity, shape=replaced(values.shape, axis, count))
-    return scatter_along(scatter, start, ids, values, axis)
+    return scatter_along(scatter, start, ids, values, axis).astype(dtype)
+
+
+def in_double_precision(x: jax.Array) -> jax.Array:
+    """x in float64 or complex128, even if x64 is off."""
+    with jax.enable_x64():
+        return x.astype(np.promote_types(widened(x.dtype), np.float64))
 
 
 @dataclass(frozen=True)
 class ScatterSum:
-    """Adds up the values that share an id, never more than about `longest_run` in a row."""
+    """Adds up the values that share an id, never more than about `longest_run` in a row in float32.
+
+    Attributes:
+        longest_run: As in `Thresholds`.
+        shortcut: As in `Target`.
+        float64: Whether crowded places may add up in float64.
+        widened_at_once: How many values a loop widens in one step, or None for all.
+    """
 
     longest_run: int
     shortcut: Shortcut
+    float64: bool
+    widened_at_once: int | None
 
     def __call__(self, values: jax.Array, ids: jax.Array, axis: int, count: int) -> jax.Array:
+        """`ids` must broadcast to `values`."""
+
         def plain() -> jax.Array:
             return scatter_into(lax.scatter_add, 0, values, ids, axis, count)
+
+        def crowded() -> jax.Array:
+            if self.float64:
+                return self._in_float64(values, ids, axis, count)
+            return self._through_slots(values, ids, sizes, axis)
 
         length = ids.shape[axis]
         if not is_float(values.dtype) or (isinstance(length, int) and length <= self.longest_run):
             return plain()
         sizes = scatter_into(lax.scatter_add, 0, jnp.ones_like(ids, np.int32), ids, axis, count)
-        return self.shortcut(
-            lambda: sizes.max() <= self.longest_run,
-            plain,
-            lambda: self._through_slots(values, ids, sizes, axis),
+        return self.shortcut(lambda: sizes.max() <= self.longest_run, plain, crowded)
+
+    def _in_float64(self, values: jax.Array, ids: jax.Array, axis: int, count: int) -> jax.Array:
+        def add(totals: jax.Array, values: jax.Array, ids: jax.Array) -> jax.Array:
+            return scatter_along(lax.scatter_add, totals, ids, in_double_precision(values), axis)
+
+        length, at_once = ids.shape[axis], self.widened_at_once
+        totals = in_double_precision(
+            jnp.zeros_like(values, shape=replaced(values.shape, axis, count))
         )
+        if at_once is None or values.size <= at_once:
+            return add(totals, values, ids).astype(values.dtype)
+        rows = ceil_div(at_once * length, values.size)
+
+        def step(totals: jax.Array, first: jax.Array) -> tuple[jax.Array, None]:
+            start = jnp.minimum(first, length - rows)  # so the last step may repeat some rows
+            cut = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=rows, axis=axis)
+            fresh = positions(ids.ndim, axis, rows) + start >= first
+            return add(totals, cut(values), select(fresh, cut(ids), count)), None
+
+        firsts = lax.iota(np.int32, ceil_div(length, rows)) * rows
+        return lax.scan(step, totals, firsts)[0].astype(values.dtype)
 
     def _through_slots(
         self, values: jax.Array, ids: jax.Array, sizes: jax.Array, axis: int

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +15,13 @@ from jax import lax
 
 from jaxpool._arrays.slicing import Spans, is_real, rank_of, real_windows, sections, select, sliced
 from jaxpool._cpu.fences import written_out
+from jaxpool._cpu.reductions import AccurateBlocks, combine_nan_apart
 from jaxpool._cpu.thresholds import CpuThresholds
 from jaxpool._dtypes import is_float
-from jaxpool._geometry import Shape, ceil_div, spans_of
-from jaxpool._kernels.base import Combine, Kernel, Monoid, Tap, Term
-from jaxpool._kernels.blocks import Blocks
+from jaxpool._geometry import Shape, spans_of
+from jaxpool._kernels.base import Combine, Kernel, Monoid, Tap, Term, or_filler
 from jaxpool._kernels.slices import Copy, Slices
 from jaxpool._kernels.sliding import Sliding
-from jaxpool._kernels.whole import Whole
 from jaxpool._types import PyTree
 
 T = TypeVar("T")
@@ -106,23 +105,8 @@ def _padded_once(x: jax.Array, moves: list[Spans]) -> list[jax.Array]:
     return [sections(x, move, 0) for move in moves]
 
 
-def _combine_nan_apart(combine: Combine[T], terms: Iterable[T]) -> T:
-    """`functools.reduce`. A maximum or minimum of floats looks for NaN apart from the comparisons.
-
-    That is a tenth faster than a chain of `lax.max`, each of which passes NaN on by itself.
-    """
-    every: list[PyTree] = list(terms)
-    extreme = combine in (lax.max, lax.min) and jnp.issubdtype(every[0].dtype, jnp.floating)
-    if not extreme or len(every) < 3:
-        return functools.reduce(combine, every)
-    better = lax.gt if combine is lax.max else lax.lt
-    best = functools.reduce(lambda a, b: lax.select(better(a, b), a, b), every)
-    no_nan = functools.reduce(lax.bitwise_and, map(lax.eq, every, every))
-    return cast(T, select(no_nan, best, np.nan))
-
-
 @dataclass(frozen=True)
-class CpuBlocks(_TunedSpread, Blocks):
+class CpuBlocks(_TunedSpread, AccurateBlocks):
     pass
 
 
@@ -130,7 +114,7 @@ class CpuBlocks(_TunedSpread, Blocks):
 class CpuSlices(_TunedSpread, Slices):
     def _combine_all(self, combine: Combine[T], terms: Iterable[T]) -> T:
         unpadded = all(sweep.inside for sweep in self.sweeps)
-        return (_combine_nan_apart if unpadded else functools.reduce)(combine, terms)
+        return (combine_nan_apart if unpadded else functools.reduce)(combine, terms)
 
 
 @dataclass(frozen=True)
@@ -144,15 +128,18 @@ class PaddedSlices(CpuSlices):
         identity: PyTree,
         cells: PyTree,
         per_window: PyTree = None,
+        filler: PyTree = None,
     ) -> T:
         padded = jax.tree.map(lambda x: written_out(sections(x, spans_of(self.sweeps), 0)), cells)
         taps = list(self.each_tap())
 
         def where_real(number: Tap, cells: PyTree, per_window: PyTree) -> T:
-            found, tap = term(number, cells, per_window), taps[int(number)]
+            tap = taps[int(number)]
             if all(s.inside for s in tap):
-                return found
-            return jax.tree.map(partial(select, is_real(rank_of(cells), tap)), found, identity)
+                return term(number, cells, per_window)
+            real = is_real(rank_of(cells), tap)
+            found = term(number, or_filler(real, cells, filler), per_window)
+            return jax.tree.map(partial(select, real), found, identity)
 
         inside = Slices(tuple(sweep.padded() for sweep in self.sweeps))
         return inside.fold(where_real, combine, identity, padded, per_window)
@@ -174,43 +161,3 @@ class CpuCopy(CpuSlices, Copy):
             kept[s.axis] = (s.start + first, stop - first)
         filled, real = written_out(jnp.full(shape, identity)), written_out(sections(x, kept, 0))
         return lax.dynamic_update_slice(filled, real, at)
-
-
-@dataclass(frozen=True)
-class ChunkedWhole(Whole):
-    """Combines chunks of each axis elementwise, and may read a cell twice.
-
-    That is faster than a reduction for all but sums, and it keeps NaN.
-    """
-
-    chunks: int
-
-    @property
-    def reduction(self) -> str | None:
-        return None
-
-    def fold(
-        self,
-        term: Term[T],
-        combine: Combine[T],
-        identity: PyTree,
-        cells: PyTree,
-        per_window: PyTree = None,
-    ) -> T:
-        if combine is lax.add:
-            return super().fold(term, combine, identity, cells, per_window)
-
-        def first_terms(arrays: PyTree) -> T:
-            return term(arrays[0], arrays[1], per_window)
-
-        arrays, read = (self._tap_numbers(rank_of(cells)), cells), first_terms
-        for sweep in sorted(self.sweeps, key=lambda sweep: sweep.axis):
-            length = sweep.length
-            while length > 1:
-                size = ceil_div(length, self.chunks)
-                starts = (min(start, length - size) for start in range(0, length, size))
-                cuts = (partial(sliced, ranges={sweep.axis: (s, s + size, 1)}) for s in starts)
-                chunks = (read(jax.tree.map(cut, arrays)) for cut in cuts)
-                arrays = jax.tree.map(written_out, _combine_nan_apart(combine, chunks))
-                length, read = size, lambda terms: terms
-        return read(arrays)  # type: ignore

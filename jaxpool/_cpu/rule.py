@@ -6,13 +6,13 @@ from typing import cast
 
 from jax.export import is_symbolic_dim
 
-from jaxpool._cpu.kernels import ChunkedWhole, CpuBlocks, CpuCopy, CpuSlices, PaddedSlices
+from jaxpool._cpu.kernels import CpuBlocks, CpuCopy, CpuSlices, PaddedSlices
+from jaxpool._cpu.reductions import AccurateBins, AccurateBlocks, AccurateWhole, ChunkedWhole
 from jaxpool._cpu.thresholds import CpuThresholds
 from jaxpool._geometry import Sweep, count_taps
 from jaxpool._kernels.base import Kernel
-from jaxpool._kernels.blocks import Blocks
+from jaxpool._kernels.bins import GatheredBins
 from jaxpool._kernels.slices import Copy, Slices
-from jaxpool._kernels.whole import Whole
 from jaxpool._planning.plan import INPUT
 from jaxpool._planning.rule import Rule
 from jaxpool._planning.split import Split, split, tile
@@ -26,8 +26,9 @@ class ForVectors(Rule):
        not overlap. A monoid's axes also share a pass if they are unpadded and at stride 1.
     2. A short window along one axis is a chain of slices. One that compares, and would read through
        padding too often, pads first.
-    3. A longer window that spans a few strides is `Blocks`, which for a monoid is `reduce_window`.
-       But a maximum that vectorises is faster split, and so are windows that share long tiles.
+    3. A longer window that spans a few strides is `Blocks`, which for a monoid is `reduce_window`
+       unless a sum would drift. But a maximum that vectorises is faster split, and so are windows
+       that share long tiles.
     4. Any other is split, so that the cost grows with the logarithm of the window. At stride 1,
        pieces that may not overlap are chosen by `_cheapest_split`.
 
@@ -58,9 +59,10 @@ class ForVectors(Rule):
         few_blocks = sweep.extent <= limits.reductions_per_pass * sweep.stride
         compares_vectors = algebra.idempotent and self._vectorises(sweep.axis, source)
         if few_blocks and tile(sweep) < limits.shortest_tile and not compares_vectors:
+            native = algebra.monoid and (algebra.idempotent or sweep.window <= limits.longest_run)
             if self.target.one_device:
-                return CpuBlocks(sweeps, algebra.monoid, limits=limits)
-            return Blocks(sweeps, algebra.monoid)
+                return CpuBlocks(sweeps, native, limits=limits, target=self.target)
+            return AccurateBlocks(sweeps, native, target=self.target)
         if sweep.stride == 1 and not algebra.idempotent:
             return split(sweep, _cheapest_split(sweep.window, limits)[1], idempotent=False)
         return self.split(sweep)
@@ -71,7 +73,12 @@ class ForVectors(Rule):
     def whole(self, sweeps: tuple[Sweep, ...]) -> Kernel:
         static = not any(sweep.symbolic for sweep in sweeps)
         chunked = self.target.one_device and self.algebra.idempotent and static
-        return ChunkedWhole(sweeps, self.limits.chunks) if chunked else Whole(sweeps)
+        if chunked:
+            return ChunkedWhole(sweeps, self.limits.chunks)
+        return AccurateWhole(sweeps, target=self.target)
+
+    def bins(self, kernel: GatheredBins) -> Kernel:
+        return AccurateBins(**vars(kernel), target=self.target)
 
     def padded_copy(self, sweeps: tuple[Sweep, ...], has_footprint: bool) -> Kernel | None:
         """XLA:CPU doesn't vectorise a loop with many masked reads, or any of narrow elements."""

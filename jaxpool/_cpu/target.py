@@ -104,5 +104,10 @@ class CpuTarget(Target):
 
 
 CPU = CpuTarget(
-    "cpu", ForVectors, CpuThresholds(), scales_each_tap=False, drops_nan=BOTH_REDUCTIONS
+    "cpu",
+    ForVectors,
+    CpuThresholds(),
+    scales_each_tap=False,
+    adds_in_float64=True,
+    drops_nan=BOTH_REDUCTIONS,
 )

@@ -21,6 +21,7 @@ class CpuThresholds(Thresholds):
         padded_growth: The most that a padded copy may outgrow its input.
         copied_row: The shortest row of narrow integers that is copied faster than it is padded.
         chunks: How many chunks a whole axis's maximum combines in one step.
+        sum_chunks: The same, for the first step of a long sum.
         repeats: How often a value may be computed again, in place of being written out.
         large_bytes: glibc maps this much memory afresh for each call.
         strip_bytes: The input of one strip.
@@ -32,6 +33,8 @@ class CpuThresholds(Thresholds):
     pass_cost: int = 6
     keys_at_once: int | None = 2**14
     boxes_at_once: int | None = 1
+    nodes_at_once: int = 1
+    widened_at_once: int | None = 2**16
     joined_pyramid_rows: int = 2**30
     unpool_tile: int = 27
     int16_turns: int = 2**15
@@ -45,6 +48,7 @@ class CpuThresholds(Thresholds):
     padded_growth: float = 1.5
     copied_row: int = 256
     chunks: int = 16
+    sum_chunks: int = 8
     repeats: float = 2.5
     large_bytes: int = 32 * 2**20
     strip_bytes: int = 2**20

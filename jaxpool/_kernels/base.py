@@ -1,12 +1,13 @@
 """What every kernel offers."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import ClassVar, TypeAlias, TypeVar
 
 import jax
 import numpy as np
+from jax import lax
 from jax.typing import ArrayLike
 
 from jaxpool._arrays.slicing import select
@@ -27,7 +28,7 @@ Monoid: TypeAlias = Combine[jax.Array]  # `lax.add`, `lax.max` or `lax.min`
 def or_filler(real: ArrayLike, cells: PyTree, filler: PyTree) -> PyTree:
     """The cells, with `filler` in place of those that a window doesn't hold.
 
-    Selecting a term afterwards is not enough: `spread`'s transpose would multiply their NaN by 0.
+    Selecting a term afterwards is not enough: reverse mode would multiply their NaN by 0.
     """
     return cells if filler is None else jax.tree.map(partial(select, real), cells, filler)
 
@@ -89,8 +90,13 @@ class Kernel(abc.ABC):
         identity: PyTree,
         cells: PyTree,
         per_window: PyTree = None,
+        filler: PyTree = None,
     ) -> T:
-        """Combines the terms of each window's real cells. `identity` is made of NumPy scalars."""
+        """Combines the terms of each window's real cells. `identity` is made of NumPy scalars.
+
+        `term` may be given other cells too, and its result there is dropped. With a `filler`, it
+        gets that in their place.
+        """
 
     @abc.abstractmethod
     def spread(
@@ -109,3 +115,13 @@ class Kernel(abc.ABC):
     def reduce(self, x: jax.Array, monoid: Monoid, identity: np.ndarray) -> jax.Array:
         """Combines the values themselves."""
         return self.fold(lambda tap, x, _: x, monoid, identity, x)
+
+    def _reduce_axes(
+        self, terms: T, identity: PyTree, combine: Combine[T], axes: Sequence[int]
+    ) -> T:
+        """How `fold` combines taps that lie along axes."""
+        return lax.reduce(terms, identity, combine, axes)
+
+    def _over_axes(self, per_window: T, lengths: Mapping[int, int]) -> T:
+        """How `spread` hands window arrays to taps along such axes. Here `term` broadcasts them."""
+        return per_window

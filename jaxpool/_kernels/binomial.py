@@ -58,9 +58,10 @@ class Binomial(Kernel):
         identity: PyTree,
         cells: PyTree,
         per_window: PyTree = None,
+        filler: PyTree = None,
     ) -> T:
         term = self._weighed(term) if combine is lax.add else term
-        return self.kernel.fold(term, combine, identity, cells, per_window)
+        return self.kernel.fold(term, combine, identity, cells, per_window, filler)
 
     def spread(
         self, term: Term[T], per_window: PyTree, cells: PyTree = None, filler: PyTree = None

@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 
 from jaxpool._arrays.indexing import take_rows_along
+from jaxpool._arrays.scatter_sum import ById
 from jaxpool._arrays.slicing import rank_of, replaced, select
 from jaxpool._geometry import Dimension, ceil_div
 from jaxpool._kernels.base import Combine, Kernel, Term, or_filler
@@ -41,12 +42,14 @@ class GatheredBins(Kernel):
     Attributes:
         dimension: The axis, whose length is `n`.
         lengths: Each row of axis 0's own `n`, if they differ.
+        by_id: What reads the cells, if one of them may lie in very many bins.
         unrolled_taps: The most taps that get a gather each. More share one, and a reduction.
         flat: As in `indexing`.
     """
 
     dimension: Dimension
     lengths: jax.Array | None = None
+    by_id: ById | None = None
     unrolled_taps: int = 0
     flat: bool = False
 
@@ -96,11 +99,15 @@ class GatheredBins(Kernel):
         identity: PyTree,
         cells: PyTree,
         per_window: PyTree = None,
+        filler: PyTree = None,
     ) -> T:
-        each = self._terms(lambda tap, at, *arrays: term(tap, *arrays), identity, cells, per_window)
+        def of_tap(tap: Integers, at: Integers, cells: PyTree, per_window: PyTree) -> T:
+            return term(tap, cells, per_window)
+
+        each = self._terms(of_tap, identity, cells, per_window, filler)
         if self.reduction is None:
             return functools.reduce(combine, each)
-        return lax.reduce(each[0], identity, combine, (self.dimension.axis + 1,))
+        return self._reduce_axes(each[0], identity, combine, (self.dimension.axis + 1,))
 
     def spread(
         self, term: Term[T], per_window: PyTree, cells: PyTree = None, filler: PyTree = None
@@ -116,7 +123,8 @@ class GatheredBins(Kernel):
                 return jax.linear_transpose(lambda x: self._read(x, at), x)(shares)[0]
 
             cells = or_filler(keep, jax.tree.map(lambda x: self._read(x, at), cells), filler)
-            return jax.tree.map(scattered, term(taps, cells, self._per_tap(per_window)))
+            arrays = self._over_axes(self._per_tap(per_window), {axis + 1: self.tap_count})
+            return jax.tree.map(scattered, term(taps, cells, arrays))
 
         # The bins that hold a cell are that cell's own bin, with the two lengths swapped.
         def terms(step: Integers, at: Integers, per_window: PyTree, cells: PyTree) -> T:
@@ -124,21 +132,29 @@ class GatheredBins(Kernel):
             tap = cell - np.take(bin_edges(length, count)[0], at)
             return term(tap.astype(self.tap_dtype), cells, per_window)
 
-        holders = dataclasses.replace(self, dimension=Dimension(axis, count, length))
+        holders = dataclasses.replace(self, dimension=Dimension(axis, count, length), by_id=None)
         each = holders._terms(terms, 0, per_window, cells)
         if holders.reduction is None:
             return jax.tree.map(lambda *shares: functools.reduce(lax.add, shares), *each)
-        return jax.tree.map(lambda shares: shares.sum(axis + 1, shares.dtype), each[0])
+        return jax.tree.map(
+            lambda x: self._reduce_axes(x, np.zeros((), x.dtype), lax.add, (axis + 1,)), each[0]
+        )
 
     def _terms(
-        self, term: Callable[..., PyTree], identity: PyTree, cells: PyTree, per_window: PyTree
+        self,
+        term: Callable[..., PyTree],
+        identity: PyTree,
+        cells: PyTree,
+        per_window: PyTree,
+        filler: PyTree = None,
     ) -> list[PyTree]:
         """Each tap's `term(tap, position, cells, per_window)`, or one that stacks them all."""
         rank = rank_of(cells)
 
         def terms(located: tuple[Integers, ...], per_window: PyTree) -> PyTree:
             tap, at, keep = located
-            found = term(tap, at, jax.tree.map(lambda x: self._read(x, at), cells), per_window)
+            held = or_filler(keep, jax.tree.map(lambda x: self._read(x, at), cells), filler)
+            found = term(tap, at, held, per_window)
             if isinstance(keep, np.ndarray) and keep.all():
                 return found
             fills = jax.tree.broadcast(identity, found)
@@ -169,8 +185,10 @@ class GatheredBins(Kernel):
 
     def _read(self, x: jax.Array, at: Integers) -> jax.Array:
         axis, count = self.dimension.axis, self.dimension.count
+        take = functools.partial(take_rows_along, flat=self.flat)
+        take = take if self.by_id is None else self.by_id.take
         if at.ndim == x.ndim:
-            return take_rows_along(x, at, axis, flat=self.flat)
+            return take(x, at, axis)
         at = at.reshape(*at.shape[:axis], count * self.tap_count, *at.shape[axis + 2 :])
-        x = take_rows_along(x, at, axis, flat=self.flat)
+        x = take(x, at, axis)
         return x.reshape(replaced(x.shape, axis, count, self.tap_count))

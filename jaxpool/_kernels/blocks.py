@@ -6,10 +6,9 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxpool._arrays.slicing import rank_of, select
-from jaxpool._kernels.base import Combine, Term
+from jaxpool._kernels.base import Combine, Term, or_filler
 from jaxpool._kernels.sliding import Block, Sliding
 from jaxpool._types import PyTree
 
@@ -31,6 +30,7 @@ class Blocks(Sliding):
         identity: PyTree,
         cells: PyTree,
         per_window: PyTree = None,
+        filler: PyTree = None,
     ) -> T:
         rank = rank_of(cells)
         lengths = {s.axis: s.length for s in self.sweeps}
@@ -42,15 +42,13 @@ class Blocks(Sliding):
                 plane = jnp.ones([lengths.get(axis, 1) for axis in range(rank)], bool)
                 real = self._view(block, plane, False)
                 counted = real if counted is None else counted & real
-            terms = term(
-                block.tap_numbers,
-                jax.tree.map(lambda x: self._view(block, x, 0), cells),
-                per_window,
-            )
+            held = jax.tree.map(lambda x: self._view(block, x, 0), cells)
+            held = held if counted is None else or_filler(counted, held, filler)
+            terms = term(block.tap_numbers, held, per_window)
             if counted is not None:
                 terms = jax.tree.map(functools.partial(select, counted), terms, identity)
             terms = jax.tree.map(self._over_phases, terms)
-            return lax.reduce(terms, identity, combine, sorted(self._phase_axes))
+            return self._reduce_axes(terms, identity, combine, sorted(self._phase_axes))
 
         blocks = self._blocks(rank, origins=[s.start for s in self.sweeps])
         return functools.reduce(combine, map(fold_block, blocks))

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.export import is_symbolic_dim
 
 from jaxpool._arrays.slicing import sections, select
 from jaxpool._geometry import Footprint, Sweep, ceil_div, count_taps
@@ -81,6 +82,7 @@ class Loop(Kernel):
         identity: PyTree,
         cells: PyTree,
         per_window: PyTree = None,
+        filler: PyTree = None,
     ) -> T:
         def step(total: PyTree, group: tuple[jax.Array, ...]) -> tuple[T, None]:
             for tap, real, corner in zip(*map(jnp.unstack, group), strict=True):
@@ -91,33 +93,40 @@ class Loop(Kernel):
             return total, None
 
         like = jax.tree.leaves(per_window)[0]
-        cells, steps = jax.tree.map(self.blocked, cells), ceil_div(self.tap_count, TAPS_PER_STEP)
-        taps = lax.iota(np.int32, steps * TAPS_PER_STEP).reshape(steps, TAPS_PER_STEP)
-        groups = (
-            taps.astype(self.tap_dtype),
-            taps < jnp.asarray(self.tap_count, np.int32),
-            self.corners(taps),
-        )
+        cells = jax.tree.map(self.blocked, cells)
         start: Any = jnp.full_like(like, identity, identity.dtype)
-        return lax.scan(step, start, groups)[0]
+        return lax.scan(step, start, self._groups(TAPS_PER_STEP))[0]
 
     def spread(
         self, term: Term[T], per_window: PyTree, cells: PyTree = None, filler: PyTree = None
     ) -> T:
         first = jax.tree.leaves(per_window)[0]
         sizes = self._split(first.shape, [(s.count, 1) for s in self.sweeps])
+        shape = self._split(first.shape, [(self._blocks(s), s.stride) for s in self.sweeps])
+        zeros = jnp.zeros_like(first, shape=shape)
 
-        def step(total: jax.Array, tap: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-            share: Any = term(tap[0].astype(self.tap_dtype), None, per_window)
-            starts = self._starts(first.ndim, tap[1])
+        def add_tap(total: jax.Array, tap: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+            number, real, corner = tap
+            share = select(real, cast(jax.Array, term(number, None, per_window)), 0)
+            starts = self._starts(first.ndim, corner)
             share = share.reshape(sizes) + lax.dynamic_slice(total, starts, sizes)
             return lax.dynamic_update_slice(total, share, starts), None
 
-        shape = self._split(first.shape, [(self._blocks(s), s.stride) for s in self.sweeps])
-        taps = lax.iota(np.int32, self.tap_count)
-        total = lax.scan(step, jnp.zeros_like(first, shape=shape), (taps, self.corners(taps)))[0]
+        def add_group(total: jax.Array, group: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+            return total + lax.scan(add_tap, zeros, group)[0], None
+
+        # Two nested loops, so that neither is long enough for its sums to drift.
+        width = TAPS_PER_STEP if is_symbolic_dim(self.tap_count) else math.isqrt(self.tap_count)
+        total = lax.scan(add_group, zeros, self._groups(width))[0]
         total = total.reshape(self._merged(shape, lambda s: self._blocks(s) * s.stride))
         return sections(total, {s.axis: (0, s.length) for s in self.sweeps}, 0)  # type: ignore
+
+    def _groups(self, width: int) -> tuple[jax.Array, ...]:
+        """The taps in rows of this width: their numbers, which of them exist, and their corners."""
+        rows = ceil_div(self.tap_count, width)
+        taps = lax.iota(np.int32, rows * width).reshape(rows, width)
+        real = taps < jnp.asarray(self.tap_count, np.int32)
+        return taps.astype(self.tap_dtype), real, self.corners(taps)
 
     @staticmethod
     def _blocks(sweep: Sweep) -> int:

@@ -19,7 +19,7 @@ from jaxpool._arrays.slicing import (
     sliced,
 )
 from jaxpool._geometry import Sweep
-from jaxpool._kernels.base import Combine, Term
+from jaxpool._kernels.base import Combine, Term, or_filler
 from jaxpool._kernels.sliding import Sliding
 from jaxpool._types import PyTree
 
@@ -49,6 +49,7 @@ class Slices(Sliding):
         identity: PyTree,
         cells: PyTree,
         per_window: PyTree = None,
+        filler: PyTree = None,
     ) -> T:
         def terms(number: int, tap: tuple[Sweep, ...]) -> T:
             real, readers, missing = [], {}, {}
@@ -60,22 +61,27 @@ class Slices(Sliding):
                         s.axis, s.length, stop - first, 1, s.stride, 1, s.start + first * s.stride
                     )
                 real.append(s)
-            found = term(
-                np.array(number, self.tap_dtype),
-                jax.tree.map(lambda x: read_tap(x, real, 0), cells),
-                jax.tree.map(lambda x: sliced(x, readers), per_window),
-            )
+            held, inside = jax.tree.map(lambda x: read_tap(x, real, 0), cells), None
             if symbolic := [s for s in tap if s.symbolic]:
                 lengths = {s.axis: s.length for s in symbolic}
                 plane = jnp.ones([lengths.get(axis, 1) for axis in range(rank_of(cells))], bool)
                 inside = read_tap(plane, symbolic, False)
+                held = or_filler(inside, held, filler)
+            arrays = jax.tree.map(lambda x: sliced(x, readers), per_window)
+            found = term(np.array(number, self.tap_dtype), held, arrays)
+            if inside is not None:
                 found = jax.tree.map(functools.partial(select, inside), found, identity)
             return jax.tree.map(lambda x, fill: pad(x, fill, missing), found, identity)
 
         return self._combine_all(combine, itertools.starmap(terms, enumerate(self.each_tap())))
 
     def _combine_all(self, combine: Combine[T], terms: Iterable[T]) -> T:
-        return functools.reduce(combine, terms)
+        """Pair by pair. XLA may compute an operand again for each use that `combine` makes of it,
+        which in a chain takes exponential time."""
+        every = list(terms)
+        while len(every) > 1:
+            every = [functools.reduce(combine, every[i : i + 2]) for i in range(0, len(every), 2)]
+        return every[0]
 
 
 @dataclass(frozen=True)

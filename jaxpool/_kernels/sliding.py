@@ -116,7 +116,8 @@ class Sliding(Kernel):
                 real = sections(jnp.ones(plane, bool), move, False)
                 real = real if block.is_tap is None else real & block.is_tap
                 own = or_filler(real, view, filler)
-            found = term(block.tap_numbers, own, structure.unflatten(per_window))
+            arrays = self._over_axes(structure.unflatten(per_window), self._phase_axes)
+            found = term(block.tap_numbers, own, arrays)
             if block.is_tap is not None:
                 found = jax.tree.map(partial(select, block.is_tap, fill=0), found)
             return jax.tree.map(self._over_phases, found)

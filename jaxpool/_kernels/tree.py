@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxpool._arrays.indexing import take_along
-from jaxpool._arrays.scatter_sum import ScatterSum
+from jaxpool._arrays.scatter_sum import ById
 from jaxpool._arrays.slicing import select
 from jaxpool._geometry import Dimension, Shape
 from jaxpool._kernels.base import Combine, Kernel, Term, or_filler
@@ -45,14 +45,16 @@ class Tree(Kernel):
         levels: How many nodes each level has.
         starts: Where each range starts, in cells of the axis.
         stops: Where each stops, likewise.
-        add_up: The scatter for the backward pass.
+        by_id: The scatter for the backward pass.
+        nodes_at_once: How many of each range's nodes share one scatter.
     """
 
     dimension: Dimension
     levels: Shape
     starts: jax.Array
     stops: jax.Array
-    add_up: ScatterSum
+    by_id: ById
+    nodes_at_once: int
 
     @property
     def dimensions(self) -> tuple[Dimension]:
@@ -73,10 +75,11 @@ class Tree(Kernel):
         identity: PyTree,
         cells: PyTree,
         per_window: PyTree = None,
+        filler: PyTree = None,
     ) -> T:
         def of_node(level: jax.Array, place: int) -> T:
             node = self._node(level, place)
-            terms = term(node.tap, self._read(cells, node), per_window)
+            terms = term(node.tap, self._read(cells, node, filler), per_window)
             return jax.tree.map(functools.partial(select, node.taken), terms, identity)
 
         def of_level(level: jax.Array) -> T:
@@ -89,14 +92,18 @@ class Tree(Kernel):
     ) -> T:
         axis, length = self.dimension.axis, self.dimension.length
 
-        def of_step(step: jax.Array) -> T:
-            node = self._node(*divmod(step, 2 * _PER_END))
-            at = select(node.taken, node.position, length)
-            held = or_filler(node.taken, self._read(cells, node), filler)
-            terms = term(node.tap, held, per_window)
-            return jax.tree.map(lambda x: self.add_up(x, at, axis, length), terms)
+        def of_node(number: jax.Array) -> tuple[jax.Array, T]:
+            node = self._node(*divmod(number, 2 * _PER_END))
+            terms = term(node.tap, self._read(cells, node, filler), per_window)
+            return select(node.taken, node.position, length), terms
 
-        return self._loop(of_step, 2 * _PER_END, functools.partial(jax.tree.map, lax.add), 0)
+        def of_step(step: jax.Array) -> T:
+            each = (of_node(step * self.nodes_at_once + j) for j in range(self.nodes_at_once))
+            at, terms = jax.tree.map(lambda *pieces: jnp.concatenate(pieces, axis), *each)
+            return jax.tree.map(lambda x: self.by_id.add_up(x, at, axis, length), terms)
+
+        steps = 2 * _PER_END // self.nodes_at_once
+        return self._loop(of_step, steps, functools.partial(jax.tree.map, lax.add), 0)
 
     def _loop(
         self,
@@ -115,7 +122,7 @@ class Tree(Kernel):
             def add() -> T:
                 return combine(total, of_step(number))
 
-            return self.add_up.shortcut(unused, lambda: total, add), None
+            return self.by_id.shortcut(unused, lambda: total, add), None
 
         types = jax.eval_shape(of_step, np.int32(0))
         start = jax.tree.map(
@@ -137,5 +144,6 @@ class Tree(Kernel):
         origin = jnp.asarray(np.cumsum([0, *self.levels]), np.int32)[level]
         return _Node((turn * _PER_END + offset).astype(self.tap_dtype), origin + at, taken)
 
-    def _read(self, cells: PyTree, node: _Node) -> PyTree:
-        return jax.tree.map(lambda x: take_along(x, node.position, self.dimension.axis), cells)
+    def _read(self, cells: PyTree, node: _Node, filler: PyTree) -> PyTree:
+        held = jax.tree.map(lambda x: take_along(x, node.position, self.dimension.axis), cells)
+        return or_filler(node.taken, held, filler)

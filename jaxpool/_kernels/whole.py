@@ -45,16 +45,18 @@ class Whole(Kernel):
         identity: PyTree,
         cells: PyTree,
         per_window: PyTree = None,
+        filler: PyTree = None,
     ) -> T:
         axes = sorted(sweep.axis for sweep in self.sweeps)
         terms = term(self._tap_numbers(rank_of(cells)), cells, per_window)
-        reduced = lax.reduce(terms, identity, combine, axes)
+        reduced = self._reduce_axes(terms, identity, combine, axes)
         return jax.tree.map(lambda x: lax.expand_dims(x, axes), reduced)
 
     def spread(
         self, term: Term[T], per_window: PyTree, cells: PyTree = None, filler: PyTree = None
     ) -> T:
         taps = self._tap_numbers(rank_of(per_window))
+        per_window = self._over_axes(per_window, {s.axis: s.length for s in self.sweeps})
         return jax.tree.map(
             lambda x: jnp.broadcast_arrays(x, taps)[0], term(taps, cells, per_window)
         )

@@ -7,7 +7,6 @@ from jax.export import is_symbolic_dim
 from jaxpool._geometry import Sweep, count_taps
 from jaxpool._kernels.base import Kernel
 from jaxpool._kernels.binomial import Binomial
-from jaxpool._kernels.whole import Whole
 from jaxpool._planning.plan import Read
 from jaxpool._planning.rule import Rule
 
@@ -35,4 +34,4 @@ def add_binomial(rule: Rule, array: int, sweeps: tuple[Sweep, ...]) -> None:
             s = dataclasses.replace(
                 s, length=first.count, window=s.window - (most - 1), start=s.start + reach
             )
-        array = add(Whole((s,)) if s.whole else rule.slices((s,)), s)
+        array = add(rule.whole((s,)) if s.whole else rule.slices((s,)), s)

@@ -101,7 +101,18 @@ def indexes_flat(target: Target, shape: Shape) -> bool:
 
 
 def scatter_sum(target: Target) -> ScatterSum:
-    return ScatterSum(target.thresholds.longest_run, target.shortcut)
+    limits = target.thresholds
+    at_once = limits.widened_at_once if target.sharding == "none" else None
+    return ScatterSum(limits.longest_run, target.shortcut, target.adds_in_float64, at_once)
+
+
+def may_drift(target: Target, terms: Number) -> bool:
+    """Whether these are too many floats to add one after another."""
+    return not _at_most(terms, target.thresholds.longest_run)
+
+
+def nodes_at_once(target: Target) -> int:
+    return target.thresholds.nodes_at_once
 
 
 def steps_per_loop(target: Target) -> int:

@@ -84,10 +84,14 @@ def add_footprint(
                 return
             left = left.cut(count * length, rest)
 
+    def add(reads: list[Read]) -> int:
+        """A sum takes its total so far last, so that the small terms meet each other first."""
+        return builder.add(*(reads if builder.algebra.idempotent else reversed(reads)))
+
     pending: list[Read] = []
     so_far = Slices(tuple(Sweep(s.axis, s.count, s.count, 1, 1, 1, 0) for s in sweeps))
     for read in [read for run in every for read in reads(run)]:
         if sum(earlier.kernel.tap_count for earlier in pending) >= 2 * most_taps:
-            pending = [Read(so_far, builder.add(*pending))]
+            pending = [Read(so_far, add(pending))]
         pending.append(read)
-    builder.add(*pending)
+    add(pending)

@@ -2,10 +2,9 @@
 
 import abc
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
-import jax
 from jax.export import is_symbolic_dim
 
 from jaxpool._geometry import Dimension, Sweep
@@ -57,6 +56,9 @@ class Rule(abc.ABC):
     def whole(self, sweeps: tuple[Sweep, ...]) -> Kernel:
         return Whole(sweeps)
 
+    def bins(self, kernel: GatheredBins) -> Kernel:
+        return kernel
+
     def padded_copy(self, sweeps: tuple[Sweep, ...], has_footprint: bool) -> Kernel | None:
         """A kernel that writes the input out with its padding, if the passes should read that."""
         return None
@@ -67,12 +69,15 @@ class Rule(abc.ABC):
 
     def add_sliding(self, source: int, sweeps: tuple[Sweep, ...]) -> None:
         """Adds the passes for sliding windows."""
-        self.add_grid(source, sweeps, {})
+        self.add_grid(source, sweeps)
 
     def add_grid(
-        self, source: int, dimensions: Sequence[Dimension], lengths: Mapping[int, jax.Array]
+        self,
+        source: int,
+        dimensions: Sequence[Dimension],
+        gathered: Callable[[Dimension], GatheredBins] = GatheredBins,
     ) -> None:
-        """Adds the passes for sweeps and bins. `lengths` has any rows' own lengths, by axis.
+        """Adds the passes for sweeps and bins. `gathered` gives a kernel for uneven bins.
 
         For the first maximum to stay first, the last axis of the scan must go first. Otherwise
         axes that shrink go before those that grow, and then the outermost, which reads fastest.
@@ -95,7 +100,7 @@ class Rule(abc.ABC):
         for group in groups:
             sweeps = tuple(d for d in group if isinstance(d, Sweep))
             reads = (
-                self._reads(sweeps, source) if sweeps else [self._bins(group[0], lengths, source)]
+                self._reads(sweeps, source) if sweeps else [self._bins(gathered(group[0]), source)]
             )
             source = self.builder.add(*reads)
 
@@ -108,18 +113,19 @@ class Rule(abc.ABC):
         pieces = max(2, round(sweep.window ** (1 / levels)))
         return split(sweep, pieces, idempotent=self.algebra.idempotent)
 
-    def _bins(self, dimension: Dimension, lengths: Mapping[int, jax.Array], source: int) -> Read:
+    def _bins(self, kernel: GatheredBins, source: int) -> Read:
+        dimension = kernel.dimension
         axis, shape = dimension.axis, self.builder.shape_of(source)
         sizes = (shape, (*shape[:axis], dimension.count, *shape[axis + 1 :]))  # in both directions
         flat = all(indexes_flat(self.target, s) for s in sizes) and self.flat_gathers(axis, source)
         unrolled = self.target.thresholds.unrolled_gathers
-        return Read(GatheredBins(dimension, lengths.get(axis), unrolled, flat), source)
+        return Read(self.bins(replace(kernel, unrolled_taps=unrolled, flat=flat)), source)
 
     def _reads(self, sweeps: tuple[Sweep, ...], source: int) -> list[Read]:
         """The reads of the pass that completes these windows. It adds the passes before that."""
         sweeps = tuple(sweep.trimmed() for sweep in sweeps)
         if is_symbolic_dim(sweeps[0].window):
-            return [Read(Whole(sweeps), source)]
+            return [Read(self.whole(sweeps), source)]
         choice = self.kernel_or_split(sweeps, source)
         if isinstance(choice, Kernel):
             return [Read(choice, source)]

@@ -33,6 +33,8 @@ class Target:
         divides_roughly: Whether a float32 quotient may be off by a bit or two, as CUDA's is.
         scales_each_tap: Whether a mean's backward pass divides in each tap. An accelerator would
             write out a quotient that many taps share.
+        adds_in_float64: Whether a long sum may. Lowering turns this off for an exported program,
+            and for every platform but the CPU and CUDA.
         drops_nan: The XLA reductions whose max and min can't be trusted with NaN.
         autodiff_merges: Whether to ignore hand-written `combine_vjp`s, so as to check them.
         sharding: How the program is sharded: not at all; as the caller of an exported program will
@@ -49,6 +51,7 @@ class Target:
     variadic_argmax: bool = False
     divides_roughly: bool = False
     scales_each_tap: bool = True
+    adds_in_float64: bool = False
     drops_nan: frozenset[str] = frozenset()
     autodiff_merges: bool = False
     sharding: Literal["none", "exported", "automatic", "manual"] = "manual"

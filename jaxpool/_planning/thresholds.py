@@ -31,6 +31,10 @@ class Thresholds:
         constant_counts: The most windows whose counts of cells are constants in the program.
         longest_run: The most floats that are added one after another. At 160, their sum is right to
             within 1e-5 in float32.
+        widened_at_once: How many values a loop takes in one step, where it scatters more than that
+            run in float64; or None for all.
+        nodes_at_once: How many of the six nodes that a range takes from a level of its tree share
+            one scatter. It must divide six.
         flat_elements: An array with fewer elements may be indexed flat, in int32.
         boxes_at_once: How many boxes a loop over regions takes in one step, or None for all.
         joined_pyramid_rows: The most rows of a pyramid's smaller levels that are copied into one
@@ -57,6 +61,8 @@ class Thresholds:
     pass_cost: int = 9
     constant_counts: int = 2**14
     longest_run: int = 160
+    widened_at_once: int | None = None
+    nodes_at_once: int = 6
     flat_elements: int = 2**30
     boxes_at_once: int | None = None
     joined_pyramid_rows: int = 0

@@ -47,6 +47,8 @@ class ForTraffic(Rule):
 
     def _kernel(self, sweeps: tuple[Sweep, ...]) -> Kernel | None:
         limits, native = self.target.thresholds, self.algebra.monoid and self.target.reduce_window
+        # One thread would read all of a long window, and add its cells one after another.
+        native = native and count_taps(sweeps) <= limits.longest_run
         blocks = math.prod(sweep.blocks for sweep in sweeps)
         if self._small(sweeps):
             return Slices(sweeps, native)

@@ -19,10 +19,11 @@ from jaxpool._arrays.indexing import scatter_along, take_along
 from jaxpool._arrays.slicing import pad, positions, replaced, section, select
 from jaxpool._dtypes import is_float
 from jaxpool._geometry import Shape
-from jaxpool._planning.choices import indexes_flat, scatter_sum
+from jaxpool._planning.choices import indexes_flat
 from jaxpool._planning.target import Target
 from jaxpool._ranking.base import Ranking, Ranks
 from jaxpool._ranking.keys import each_bit, from_keys, key_limits, to_keys
+from jaxpool._staging.by_id import by_id
 from jaxpool._types import PyTree
 
 
@@ -52,7 +53,7 @@ class Wavelet(Ranking):
         return [from_keys(key, x.dtype) for key, _ in found], [at for _, at in found]
 
     def route(self, taps: list[jax.Array], cotangents: list[jax.Array], shape: Shape) -> jax.Array:
-        add_up, length = scatter_sum(self.target), shape[self.axis]
+        add_up, length = by_id(self.target).add_up, shape[self.axis]
         pairs = zip(taps, cotangents, strict=True)
         each = (add_up(y, at.astype(np.int32), self.axis, length) for at, y in pairs)
         return functools.reduce(lax.add, each)

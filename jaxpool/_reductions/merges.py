@@ -75,7 +75,8 @@ def _solve(
     )
 
     def solve(problem: Problem) -> PyTree:
-        return method(_Merge(statistic, target, problem), *problem.per_window)
+        # JAX differentiates plain operations itself. Higher derivatives always go through those.
+        return method(_Merge(statistic, target, problem, target.portable), *problem.per_window)
 
     return solve(problem) if purpose == "gradient" else target.rewrite(problem, solve)
 
@@ -127,12 +128,17 @@ def _algebra(statistic: Mergeable[PyTree]) -> Algebra:
 
 @dataclass(frozen=True)
 class _PartsOfPass(Parts[PyTree]):
-    """A window that is not `live` sees only empty parts, so that autodiff passes it nothing."""
+    """The parts that one pass reads.
+
+    If it is to be `differentiated`, a window sees an empty part in place of each that it doesn't
+    hold, and of all if it is not `live`. Reverse mode would otherwise multiply their NaN by 0.
+    """
 
     sources: list[tuple[Visit, PyTree]]
     of_cells: bool
     counts: Mapping[int, int]
     empty_like: Callable[[PyTree], PyTree]
+    differentiated: bool
     live: jax.Array | None
     dtype: np.dtype
 
@@ -162,18 +168,22 @@ class _PartsOfPass(Parts[PyTree]):
                 part = jax.tree.map(partial(select, live), part, self.empty_like(part))
             return term(part, per_window)
 
+        def fold(visit: Visit, parts: PyTree) -> jax.Array:
+            filler = self.empty_like(parts) if self.differentiated else None
+            return visit.kernel.fold(of_tap, monoid, absent, read(parts), arrays, filler)
+
         absent, arrays = np.array(identity, self.dtype), (self.live, per_window)
-        folds = (v.kernel.fold(of_tap, monoid, absent, read(x), arrays) for v, x in self.sources)
-        return functools.reduce(monoid, folds)
+        return functools.reduce(monoid, (fold(*source) for source in self.sources))
 
 
 @dataclass(frozen=True)
 class _Merge:
-    """One statistic of one problem."""
+    """One statistic of one problem. `differentiated` says that JAX may run it in reverse mode."""
 
     statistic: Mergeable[PyTree]
     target: Target
     problem: Problem
+    differentiated: bool
 
     @functools.cached_property
     def plan(self) -> Plan:
@@ -189,9 +199,11 @@ class _Merge:
 
     def slope(self, live: jax.Array | None) -> jax.Array:
         """Each window's derivative in the parameter."""
-        parameter = self.problem.parameters
+        parameter, reached = self.problem.parameters, None
+        if self.differentiated:
+            reached = self._reached(self._summaries()[-1], live)
         _, slope, defined = jax.jvp(
-            lambda p: self._with(parameters=p).result(),
+            lambda p: self._with(parameters=p).result(reached),
             (parameter,),
             (jnp.ones_like(parameter),),
             has_aux=True,
@@ -200,23 +212,30 @@ class _Merge:
             slope = slope if flags is None else select(flags, slope, 0)
         return slope
 
+    def _reached(self, whole: PyTree, live: jax.Array | None) -> Mapping[int, jax.Array] | None:
+        """Which elements of each array go into a window that passes a gradient, unless all do."""
+        if self.statistic.may_be_undefined:
+            defined = self.statistic.is_defined(whole)
+            live = defined if live is None else live & defined
+        if live is None and self.plan.may_waste_results:  # whose NaN must not reach their cells
+            live = jnp.ones_like(self.problem.input, bool, (1,) * len(self.problem.shape))
+        if live is None:
+            return None
+        live = stretched(live, self._counts(self.plan.passes[-1]))
+        return reached_from(live, self.plan, self.target)
+
     def gradients(
         self, cotangent: jax.Array, live: jax.Array | None, names: tuple[str, ...]
     ) -> Cotangents:
         """The gradients of the named arrays of cells."""
         statistic, cells, summaries = self.statistic, self.problem.cells, self._summaries()
-        if statistic.may_be_undefined:
-            defined = statistic.is_defined(summaries[-1])
-            live = defined if live is None else live & defined
-        if live is None and self.plan.may_waste_results:  # whose NaN must not reach their cells
-            live = jnp.ones_like(cotangent, bool, (1,) * cotangent.ndim)
-        reached = None
-        if live is not None:
-            live = stretched(live, self._counts(self.plan.passes[-1]))
-            reached = reached_from(live, self.plan, self.target)
+        reached = self._reached(summaries[-1], live)
 
         def moved(arrays: Cotangents) -> _Merge:
             return self._with(cells=cells._replace(**arrays))
+
+        def value(arrays: Cotangents) -> jax.Array:
+            return dataclasses.replace(moved(arrays), differentiated=True).result(reached)[0]
 
         def summarized(arrays: Cotangents) -> Cotangents:
             summary = moved(arrays)._of_cells()._asdict()
@@ -225,7 +244,9 @@ class _Merge:
 
         arrays = {name: getattr(cells, name) for name in names}
         if self.target.autodiff_merges or type(statistic).combine_vjp is Mergeable.combine_vjp:
-            return jax.vjp(lambda arrays: moved(arrays).result(reached)[0], arrays)[1](cotangent)[0]
+            return jax.vjp(value, arrays)[1](cotangent)[0]
+        if self.differentiated and reached is not None:
+            summaries = self._summaries(reached)
         of_cells = self._backward(summaries, reached, cotangent)
         return jax.vjp(summarized, arrays)[1](of_cells)[0]
 
@@ -238,6 +259,8 @@ class _Merge:
 
         def of_tap(tap: Tap, part: PyTree, per_window: PyTree) -> Cotangents:
             *arguments, is_live = per_window
+            if self.differentiated and is_live is not None:
+                part = jax.tree.map(partial(select, is_live), part, self._empty_like(part))
             found = statistic.combine_vjp(part, *arguments)
             return (
                 found if is_live is None else jax.tree.map(lambda x: select(is_live, x, 0), found)
@@ -274,7 +297,13 @@ class _Merge:
             of_cells = all(self._reads_cells(visit) for visit, _ in sources)
             is_live, dtype = None if live is None else live[number], self.problem.input.dtype
             parts = _PartsOfPass(
-                sources, of_cells, self._counts(step), self._empty_like, is_live, dtype
+                sources,
+                of_cells,
+                self._counts(step),
+                self._empty_like,
+                self.differentiated,
+                is_live,
+                dtype,
             )
             return self.statistic.combine(parts, self.problem.parameters)
 

@@ -7,13 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpool._arrays.indexing import take_rows_along
 from jaxpool._arrays.slicing import read_tap, replaced, section, select
 from jaxpool._dtypes import widen
 from jaxpool._geometry import Sweep, ceil_div
-from jaxpool._planning.choices import stacks_by_blocks, unrolls_slices
+from jaxpool._planning.choices import may_drift, stacks_by_blocks, unrolls_slices
 from jaxpool._planning.target import Target
 from jaxpool._reductions.mergeable import Cells
 from jaxpool._run.pool import prepare
+from jaxpool._staging.by_id import by_id
 from jaxpool._staging.staged import staged_linear
 from jaxpool._windows.sliding import SlidingWindows
 
@@ -51,7 +53,11 @@ def _stacked(target: Target, windows: SlidingWindows, x: jax.Array) -> jax.Array
                 lax.iota(np.int32, s.count)[:, None] * s.stride
                 + lax.iota(np.int32, s.window)[None] * s.dilation
             )
-            x = jnp.take(section(x, s.axis, s.start, s.span, 0), at, s.axis, mode="clip")
+            x, take = section(x, s.axis, s.start, s.span, 0), take_rows_along
+            if may_drift(target, ceil_div(s.window, s.stride)):  # in the backward pass
+                take = by_id(target).take
+            x = take(x, at.reshape(replaced((1,) * x.ndim, s.axis, at.size)), s.axis)
+            x = x.reshape(replaced(x.shape, s.axis, *at.shape))
             x = jnp.moveaxis(x, s.axis + 1, -1)
     x = x.reshape(*x.shape[:rank], math.prod(x.shape[rank:]))
     return x if windows.footprint is None else x[..., np.flatnonzero(windows.footprint.array)]

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import jax
 from jax import lax
-from jax.experimental import jet
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
@@ -89,7 +88,12 @@ def _lower(
     else:
         sharding = "exported" if module.lowering_parameters.for_export else "none"
     target = (on_cpu and target.on_cpu) or target
-    target = dataclasses.replace(target, on_cpu=None, sharding=sharding)
+    float64 = (
+        target.adds_in_float64
+        and not module.lowering_parameters.for_export
+        and set(module.platforms) <= {"cpu", "cuda"}
+    )
+    target = dataclasses.replace(target, on_cpu=None, sharding=sharding, adds_in_float64=float64)
     with operation.settings():
         return mlir.lower_fun(functools.partial(operation.function, target))(context, *values)
 
@@ -198,14 +202,16 @@ def _transpose(cotangents: PyTree, *arrays: PyTree, operation: Operation) -> lis
     return [None] * fixed + [y if free else None for y, free in zip(results, unknown, strict=True)]
 
 
-def _taylor(arrays: PyTree, series: Any, *, operation: Operation) -> PyTree:
+def _taylor(
+    jet: Callable[..., PyTree], arrays: PyTree, series: Any, *, operation: Operation
+) -> PyTree:
     if not operation.smooth:  # linear, so it applies to each term of the series
         fixed = len(arrays) - operation.linear
         terms = [bind(operation, [*arrays[:fixed], *t]) for t in zip(*series[fixed:], strict=True)]
         return bind(operation, arrays), [list(each) for each in zip(*terms, strict=True)]
     chosen = [i for i, x in enumerate(arrays) if is_float(x.dtype)]
     moved = ([values[i] for i in chosen] for values in (arrays, series))
-    return jet.jet(_of_some(operation, arrays, chosen), *moved, factorial_scaled=False)
+    return jet(_of_some(operation, arrays, chosen), *moved, factorial_scaled=False)
 
 
 mlir.register_lowering(_primitive, functools.partial(_lower, False))
@@ -213,4 +219,7 @@ mlir.register_lowering(_primitive, functools.partial(_lower, True), platform="cp
 batching.fancy_primitive_batchers[_primitive] = _batch
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose
-jet.jet_rules[_primitive] = _taylor
+with contextlib.suppress(ImportError):  # it is experimental, so a later jax may not have it
+    from jax.experimental import jet
+
+    jet.jet_rules[_primitive] = functools.partial(_taylor, jet.jet)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 import jax
@@ -12,12 +13,13 @@ import numpy as np
 from jaxpool._arrays.integers import clipped
 from jaxpool._geometry import Dimension, Shape, Sweep
 from jaxpool._kernels.bins import GatheredBins
-from jaxpool._planning.choices import single_pass
+from jaxpool._planning.choices import may_drift, single_pass
 from jaxpool._planning.plan import INPUT, Algebra, Builder, Plan
 from jaxpool._planning.rule import scan_order_is_slow
 from jaxpool._planning.target import Target
 from jaxpool._ranking.base import Ranking
 from jaxpool._ranking.one_pass import OnePass
+from jaxpool._staging.by_id import by_id
 from jaxpool._types import Count, PyTree
 from jaxpool._windows.base import Windows
 from jaxpool._windows.counts import converted, real_cells
@@ -68,11 +70,12 @@ class BinWindows(Windows):
 
     def plan(self, shape: Shape, algebra: Algebra, target: Target) -> Plan:
         builder = Builder(shape, algebra)
-        target.rule(builder, target, max(self.axes)).add_grid(INPUT, self.bins, self._own_lengths())
+        rule = target.rule(builder, target, max(self.axes))
+        rule.add_grid(INPUT, self.bins, partial(self._kernel, target))
         return builder.plan()
 
     def ranking(self, target: Target) -> Ranking:
-        uneven = [self._gathered(along) for along in self.bins if not isinstance(along, Sweep)]
+        uneven = [self._kernel(target, bins) for bins in self.bins if not isinstance(bins, Sweep)]
 
         def lay_out(x: jax.Array, fill: PyTree) -> jax.Array:
             for bins in uneven:
@@ -100,13 +103,14 @@ class BinWindows(Windows):
     def batch_shape(self, rank: int) -> Shape:
         return (1 if self.lengths is None else self.lengths.shape[0], *(1,) * (rank - 1))
 
-    def _own_lengths(self) -> dict[int, jax.Array]:
-        if self.lengths is None:
-            return {}
-        return {axis: self.lengths[:, column] for column, axis in enumerate(self.axes)}
-
     def _gathered(self, bins: Dimension) -> GatheredBins:
-        return GatheredBins(bins, self._own_lengths().get(bins.axis))
+        column = self.axes.index(bins.axis)
+        return GatheredBins(bins, None if self.lengths is None else self.lengths[:, column])
+
+    def _kernel(self, target: Target, bins: Dimension) -> GatheredBins:
+        shortest = max(bins.length, 1) if self.lengths is None else 1
+        crowded = may_drift(target, bins.count // shortest)
+        return dataclasses.replace(self._gathered(bins), by_id=by_id(target) if crowded else None)
 
     def _side_by_side(self) -> tuple[Sweep, ...]:
         """The bins as sliding windows, once each has its own copy of its cells."""

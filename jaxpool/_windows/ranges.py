@@ -13,11 +13,12 @@ from jaxpool._arrays.slicing import rank_of, replaced, stretched
 from jaxpool._geometry import Dimension, Shape, Sweep
 from jaxpool._kernels.slices import Slices
 from jaxpool._kernels.tree import BRANCHES, Tree
-from jaxpool._planning.choices import scatter_sum
+from jaxpool._planning.choices import nodes_at_once
 from jaxpool._planning.plan import INPUT, Algebra, Builder, Plan, Read
 from jaxpool._planning.target import Target
 from jaxpool._ranking.base import Ranking
 from jaxpool._ranking.wavelet import Wavelet
+from jaxpool._staging.by_id import by_id
 from jaxpool._types import Count, PyTree
 from jaxpool._windows.base import Windows
 
@@ -74,7 +75,9 @@ class RangeWindows(Windows):
             level = builder.add(Read(Slices((parents,)), level))
             levels.append(parents.count)
         nodes = Dimension(axis, sum(levels), self.dimension.count)
-        tree = Tree(nodes, tuple(levels), self.starts, self.stops, scatter_sum(target))
+        tree = Tree(
+            nodes, tuple(levels), self.starts, self.stops, by_id(target), nodes_at_once(target)
+        )
         builder.add(Read(tree, first, joined=len(levels)))
         return builder.plan()
 

@@ -13,11 +13,11 @@ from jaxpool._arrays.slicing import merge_axes, rank_of
 from jaxpool._dtypes import index_dtype
 from jaxpool._geometry import Dimension, Shape
 from jaxpool._kernels.scatter import Scatter
-from jaxpool._planning.choices import scatter_sum
 from jaxpool._planning.plan import INPUT, Algebra, Builder, Plan, Read
 from jaxpool._planning.target import Target
 from jaxpool._ranking.base import Ranking
 from jaxpool._ranking.one_pass import OnePass
+from jaxpool._staging.by_id import by_id
 from jaxpool._types import PyTree
 from jaxpool._windows.base import Windows
 
@@ -83,4 +83,4 @@ class SegmentWindows(Windows):
         return tuple(shape)
 
     def _kernel(self, target: Target) -> Scatter:
-        return Scatter(self.pooled, self.ids, scatter_sum(target))
+        return Scatter(self.pooled, self.ids, by_id(target))

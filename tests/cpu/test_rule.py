@@ -5,7 +5,8 @@ import dataclasses
 import pytest
 
 from jaxpool._checks.sliding import parse_sliding
-from jaxpool._cpu.kernels import ChunkedWhole, CpuBlocks, CpuSlices, PaddedSlices
+from jaxpool._cpu.kernels import CpuBlocks, CpuSlices, PaddedSlices
+from jaxpool._cpu.reductions import ChunkedWhole
 from jaxpool._cpu.target import CPU
 from jaxpool._planning.plan import FIRST, SUM
 from tests.generator.check import check

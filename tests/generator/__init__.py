@@ -2,7 +2,8 @@
 
 - `calls` holds a drawn call, and prints it.
 - `draw_calls` pairs a statistic with windows from `draw_windows`. `draw_data` fills the arrays.
+  `draw_long` draws long sums, and `families` lists all the ways to draw.
 - `oracle_windows` lists each window's cells, and `oracle_statistics` reduces such lists. `oracle`
   joins the two. They work in float64, and share no code with the package.
-- `check` runs a call and compares.
+- `check` runs a call and compares. `worker` does that within a time limit.
 """

@@ -10,6 +10,7 @@ import numpy as np
 import jaxpool as jp
 
 LONGEST_LITERAL = 400
+SECOND_ORDERS = ("jvp of vjp", "vjp of vjp", "vjp of jvp", "jvp of jvp")
 Arrays = dict[str, np.ndarray]
 
 
@@ -62,10 +63,13 @@ class Call:
         windows: What it is taken over.
         options: The other keywords.
         draws: Each holds x and every other array that the call names.
-        mode: Which derivative to check: "vjp", "jvp" or None.
+        mode: Which derivative to check: "vjp", "jvp", one of `SECOND_ORDERS`, or None.
         constants: The arrays that the program closes over. The others are traced.
         sampled: Whether to check only a sample of the windows.
         origin: An expression that gives this call again.
+        long: Whether it is a test of long sums. Its cotangent or tangent is then constant, so that
+            rounding errors don't cancel, and it is compiled with LLVM's optimiser.
+        factor: The program multiplies x by this power of two first, which XLA fuses with the pool.
     """
 
     statistic: str
@@ -76,6 +80,8 @@ class Call:
     constants: tuple[str, ...] = ()
     sampled: bool = False
     origin: str = "call"
+    long: bool = False
+    factor: int = 1
 
     @property
     def source(self):
@@ -85,6 +91,8 @@ class Call:
             spelling = spelling.replace("_with_indices_pool", "_pool_with_indices")
         if "y" in self.options:
             spelling = spelling.replace("(x, ", "(x, window=", 1)
+        if self.factor != 1:
+            spelling = spelling.replace("(x, ", f"({self.factor} * x, ", 1)
         keywords = self.windows.keywords | self.options
         call = spelling + "".join(f", {k}={literal(v)}" for k, v in keywords.items()) + ")"
         return call + "[-1]" * isinstance(self.options.get("q"), tuple)
@@ -105,13 +113,15 @@ class Call:
         lines = [
             "import jax, jax.numpy as jnp, numpy as np, jaxpool as jp",
             "from numpy import inf, nan",
-            "from tests.generator.draw_calls import draw_call",
+            "from tests.generator.families import FAMILIES",
             "from tests.targets import on",
         ]
         for name, array in self.draws[number].items():
             drawn = f"{self.origin}.draws[{number}][{name!r}]  # {array.dtype}{list(array.shape)}"
             lines.append(f"{name} = {literal(array) if array.size <= LONGEST_LITERAL else drawn}")
-        return "\n".join([*lines, f"with on({target!r}):", f"    result = {self.source}"])
+        return "\n".join(
+            [*lines, f"with on({target!r}):", f"    result = jax.jit(lambda x: {self.source})(x)"]
+        )
 
 
 def literal(value):

@@ -5,8 +5,8 @@ import math
 import jax
 import numpy as np
 
-from tests.generator.calls import is_float
-from tests.generator.oracle import expect
+from tests.generator.calls import SECOND_ORDERS, is_float
+from tests.generator.oracle import expect, expect_second
 from tests.generator.oracle_statistics import TINY, Near
 from tests.targets import on
 
@@ -19,7 +19,8 @@ class WrongAnswerError(AssertionError):
 
 def check(call, target):
     """Compiles the call once, and checks it on each of its draws."""
-    program = jax.jit(_with_derivatives(call))
+    options = {"xla_backend_optimization_level": 3} if call.long else None
+    program = jax.jit(_with_derivatives(call), compiler_options=options)
     for number, arrays in enumerate(call.draws):
         try:
             with on(target), jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
@@ -43,6 +44,8 @@ def _with_derivatives(call):
         alone = function(variables)
         if not variables:
             return [alone], None
+        if call.mode in SECOND_ORDERS:
+            return [alone], _second(call.mode, lambda v: function(v)[0], variables, *direction)
         if call.mode == "jvp":
             y, tangent, second = jax.jvp(function, (variables,), (direction,), has_aux=True)
             return [alone, (y, second)], tangent
@@ -50,6 +53,24 @@ def _with_derivatives(call):
         return [alone, (y, second)], *pull(direction)
 
     return program
+
+
+def _second(order, function, point, tangents, direction):
+    """The derivative along `tangents` of the first derivative for `direction`."""
+
+    def pushed(point, tangents=tangents):
+        return jax.jvp(function, (point,), (tangents,))[1]
+
+    def pulled(point):
+        return jax.vjp(function, point)[1](direction)[0]
+
+    if order == "jvp of jvp":
+        return jax.jvp(lambda point: pushed(point, direction), (point,), (tangents,))[1]
+    if order == "jvp of vjp":
+        return jax.jvp(pulled, (point,), (tangents,))[1]
+    if order == "vjp of vjp":
+        return jax.vjp(pulled, point)[1](tangents)[0]
+    return jax.vjp(pushed, point)[1](direction)[0]
 
 
 def _chosen(call, rng):
@@ -69,15 +90,31 @@ def _chosen(call, rng):
 def _faults(call, program, arrays, rng):
     """Yields a sentence for each result that is wrong."""
     shape, chosen = call.windows.result, _chosen(call, rng)
-    expected = expect(call, arrays, np.unravel_index(chosen, shape) if shape else ())
+    at = np.unravel_index(chosen, shape) if shape else ()
     variables = {name: arrays[name] for name in call.variables}
     others = {k: v for k, v in arrays.items() if k not in (*variables, *call.constants)}
-    if call.mode == "jvp":
-        direction = {k: rng.integers(-3, 4, v.shape).astype(v.dtype) for k, v in variables.items()}
+
+    def drawn(shape, dtype, *choices):
+        return rng.choice([0.1] if call.long else choices, shape).astype(dtype)
+
+    def draw_tangents():
+        return {k: drawn(v.shape, v.dtype, *range(-3, 4)) for k, v in variables.items()}
+
+    if call.mode in SECOND_ORDERS:
+        tangents = draw_tangents()
+        if "weights" in tangents:  # which must not go below 0
+            tangents["weights"] *= arrays["weights"] != 0
+        expected = expect_second(call, arrays, at, tangents)
+    else:
+        expected = expect(call, arrays, at)
+    forward = call.mode in ("jvp", "jvp of jvp")
+    if forward:
+        direction = draw_tangents()
     else:
         direction = np.zeros(shape, expected.dtype)
-        direction.flat[chosen] = rng.choice([-2, -1, 1, 2, 3], len(chosen)).astype(expected.dtype)
-    results, derivative = program(variables, others, direction)
+        direction.flat[chosen] = drawn(len(chosen), expected.dtype, -2, -1, 1, 2, 3)
+    directions = (tangents, direction) if call.mode in SECOND_ORDERS else direction
+    results, derivative = program(variables, others, directions)
 
     labels = ("value", f"value under {call.mode}")
     for label, (y, second) in zip(labels, results, strict=False):
@@ -85,13 +122,13 @@ def _faults(call, program, arrays, rng):
         if expected.second is not None:
             wanted, label = expected.second, f"second result beside the {label}"
             yield from _differences(label, second, shape, wanted.dtype, Near(wanted), chosen)
-    if variables and call.mode == "jvp":
+    if variables and forward:
         wanted = expected.pushed(direction)
-        yield from _differences("tangent", derivative, shape, expected.dtype, wanted, chosen)
+        yield from _differences(call.mode, derivative, shape, expected.dtype, wanted, chosen)
     elif variables:
         cotangent = direction.ravel()[chosen].astype(np.float64)
         for name, array in variables.items():
-            wanted, label = expected.pulled(name, array.size, cotangent), f"gradient in {name}"
+            wanted, label = expected.pulled(name, array.size, cotangent), f"{call.mode} in {name}"
             everywhere = np.arange(array.size)
             yield from _differences(
                 label, derivative[name], array.shape, array.dtype, wanted, everywhere

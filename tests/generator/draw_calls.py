@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.generator import draw_data as data
 from tests.generator import draw_windows as kinds
-from tests.generator.calls import Call, Code, is_float
+from tests.generator.calls import SECOND_ORDERS, Call, Code, is_float
 from tests.generator.draw_data import chance, pick
 from tests.generator.oracle_statistics import FOLD, STATISTICS
 
@@ -23,6 +23,8 @@ PAIRS = {
         *["blur", "windows"] * 2,
         *["sum", "max_with_indices", "lp", "std", "median", "fold"],
     ],
+    kinds.bordered: ["max", "avg"],
+    kinds.rolling: ["median", "quantile"],
     kinds.bins: [*ANY_WINDOWS, "max", "avg"],
     kinds.segments: ANY_WINDOWS,
     kinds.ranges: ANY_WINDOWS,
@@ -32,7 +34,20 @@ PAIRS = {
     kinds.regions: ["roi_align", "roi_align", "roi_max"],
 }
 TURNS = [(kind, statistic) for kind, statistics in PAIRS.items() for statistic in statistics]
-MASKED = (kinds.sliding, kinds.bins, kinds.whole, kinds.segments, kinds.ranges)
+# The pairs whose second derivatives are not all 0, and one of each other way to differentiate.
+CURVED = ("sum", "avg", "lp", "gem", "logsumexp", "softmax", "var", "std", "cov", "corr")
+SECOND_TURNS = [
+    *(
+        (kind, statistic)
+        for statistic in CURVED
+        for kind in (kinds.sliding, kinds.bins, kinds.segments, kinds.ranges)
+    ),
+    *((kinds.sliding, statistic) for statistic in ("max", "blur", "fold")),
+    (kinds.ranges, "median"),
+    (kinds.regions, "roi_align"),
+]
+SLIDING = (kinds.sliding, kinds.bordered, kinds.rolling)
+MASKED = (*SLIDING, kinds.bins, kinds.whole, kinds.segments, kinds.ranges)
 WEIGHTED = ("sum", "avg", "var", "std", "cov", "corr")
 PARAMETERS = {
     "lp": ("p", (0.5, 0.9, 1, 2, 2, 3, 3.5, 20)),
@@ -50,9 +65,7 @@ def draw_call(seed, large=False):
     """The call of a seed. Consecutive seeds take the pairs in turn."""
     rng = np.random.default_rng([seed, large])
     kind, statistic = TURNS[seed % len(TURNS)]
-    windows = kind(rng, statistic, large)
-    while not (windows and _affordable(windows, statistic, large)):
-        windows = kind(rng, statistic, large)
+    windows = _draw_windows(rng, kind, statistic, large)
     options = _own_options(rng, statistic)
     dtype = jnp.dtype(pick(rng, *data.DTYPES))
     if kind in MASKED:
@@ -69,8 +82,28 @@ def draw_call(seed, large=False):
         mode,
         concrete=chance(rng, 0.15),
         large=large,
-        origin=f"draw_call({seed}{', large=True' * large})",
     )
+
+
+def draw_second(seed):
+    """A call whose second derivative is checked. Its data are smooth, but may hold NaN."""
+    rng, dtype = np.random.default_rng([seed, 2]), jnp.dtype(np.float32)
+    kind, statistic = SECOND_TURNS[seed % len(SECOND_TURNS)]
+    windows, options = _draw_windows(rng, kind, statistic, False), _own_options(rng, statistic)
+    if kind in MASKED:
+        options |= _cell_options(rng, kind, statistic, windows, dtype, options)
+    if statistic in ("sum", "avg"):  # which are linear without
+        options = {k: v for k, v in options.items() if k != "count_include_pad"}
+        options["weights"] = Code("weights")
+    order = pick(rng, *SECOND_ORDERS, "vjp of vjp", "vjp of jvp")
+    return filled(rng, statistic, windows, options, dtype, order)
+
+
+def _draw_windows(rng, kind, statistic, large):
+    windows = kind(rng, statistic, large)
+    while not (windows and _affordable(windows, statistic, large)):
+        windows = kind(rng, statistic, large)
+    return windows
 
 
 def _affordable(windows, statistic, large):
@@ -109,7 +142,7 @@ def _own_options(rng, statistic):
 
 def _cell_options(rng, kind, statistic, windows, dtype, own):
     """The keywords that weigh cells or make them absent."""
-    options, slides = {}, kind is kinds.sliding
+    options, slides = {}, kind in SLIDING
     if chance(rng, 0.4):
         options["where"] = Code("where")
     if statistic in WEIGHTED and chance(rng, 0.35):
@@ -127,9 +160,7 @@ def _cell_options(rng, kind, statistic, windows, dtype, own):
     return options
 
 
-def filled(
-    rng, statistic, windows, options, dtype, mode="vjp", concrete=False, large=False, origin="call"
-):
+def filled(rng, statistic, windows, options, dtype, mode="vjp", concrete=False, large=False):
     """A call with draws of x and of each array that it names.
 
     If `concrete`, its program closes over the arrays that have no derivative.
@@ -146,6 +177,10 @@ def filled(
     if large and statistic not in ("max", "min", "median", "quantile"):
         styles = data.GENTLE  # a window outside the sample could spoil the gradient
 
+    second = mode in SECOND_ORDERS
+    if second:
+        styles = data.SMOOTH[: 1 if statistic == "roi_align" else 2]
+
     def draw(style, constants):
         arrays = {"x": data.draw_x(rng, shape, dtype, style), **windows.arrays(rng)}
         for name in options.keys() & {"y", "scores"}:
@@ -154,7 +189,11 @@ def filled(
             arrays["where"] = data.draw_mask(rng, shapes["where"])
         if "weights" in options:
             arrays["weights"] = data.draw_weights(
-                rng, shapes["weights"], jnp.dtype(weights_dtype), statistic == "sum", large
+                rng,
+                shapes["weights"],
+                jnp.dtype(weights_dtype),
+                statistic == "sum",
+                large or second,
             )
         name, values = PARAMETERS.get(statistic, (None, ()))
         if isinstance(options.get(name), Code):
@@ -165,14 +204,13 @@ def filled(
                 arrays[name] = data.poisoned(rng, arrays[name], arrays["where"])
         return arrays
 
-    first = draw(pick(rng, "ties", "noise"), {})
+    first = draw("smooth" if second else pick(rng, "ties", "noise"), {})
     constants = {k: v for k, v in first.items() if concrete and k != "x" and not is_float(v.dtype)}
     rest = [draw(pick(rng, *styles), constants) for _ in range(1 if large else DRAWS - 1)]
-    return Call(statistic, windows, options, [first, *rest], mode, tuple(constants), large, origin)
+    return Call(statistic, windows, options, [first, *rest], mode, tuple(constants), large)
 
 
 def chosen_call(statistic, shape, axes, window, *, options=None, dtype="float32", **keywords):
     """A call with the given sliding windows, and drawn arrays. An option "where" is drawn too."""
     windows = kinds.sliding_windows(statistic, shape, axes, window, **keywords)
-    windows.keywords["axes"] = axes
     return filled(np.random.default_rng(0), statistic, windows, options or {}, jnp.dtype(dtype))

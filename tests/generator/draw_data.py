@@ -10,6 +10,7 @@ DTYPES += ["bool", "int8", "int16", "uint16", "int32", "uint32"]
 GENTLE = ("ties", "noise", "offset", "constant")
 FINITE = (*GENTLE, "huge", "tiny", "every magnitude", "extremes")
 HOSTILE = (*FINITE, *["not finite"] * 4)
+SMOOTH = ("smooth", "smooth, with NaN")  # far from 0, where some statistics have a corner
 
 
 def pick(rng, *choices):
@@ -44,6 +45,9 @@ def draw_x(rng, shape, dtype, style):
     most, least = float(limits.max), float(limits.tiny)
     units = np.sign(noise) * rng.uniform(0.5, 1, shape)
     units = pick(rng, units, abs(units))
+    if style in SMOOTH:
+        spoilt = rng.random(shape) < (style != "smooth") * pick(rng, 2 / units.size, 0.02, 0.2)
+        return np.where(spoilt, np.nan, 2 * units).astype(dtype)
     if style == "not finite":
         x = pick(rng, 1.0 * ties, noise)
         for value, often in ((-np.inf, 0.9), (np.inf, 0), (np.nan, 0)):

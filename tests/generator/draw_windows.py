@@ -1,6 +1,7 @@
 """Draws each kind of window, with a shape for x. Each function takes the statistic's name."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -49,7 +50,7 @@ def _layout(rng, lengths, large, batch=None):
     return shape, tuple(len(front) + order.index(source) for source in pooled)
 
 
-def _resized(shape, axes, lengths):
+def resized(shape, axes, lengths):
     new = dict(zip(axes, lengths, strict=True))
     return tuple(new.get(axis, n) for axis, n in enumerate(shape))
 
@@ -78,13 +79,13 @@ def sliding_windows(statistic, shape, axes, window, **keywords):
     tables = list(map(oracle.sliding_along, [shape[axis] for axis in axes], sides, *options))
     if not all(map(len, tables)):
         return None
-    footprint, result = keywords.get("footprint"), _resized(shape, axes, map(len, tables))
+    footprint, result = keywords.get("footprint"), resized(shape, axes, map(len, tables))
     taps = math.prod(sides) if footprint is None else int(footprint.sum())
     function, cells = "{}_pool", oracle.blurred if blur else oracle.sliding
     if statistic == "windows":
         function, cells, result = "{}", oracle.single_taps, (*result, taps)
-    cells = partial(cells, shape, axes, tables, footprint)
-    return Windows(shape, axes, result, f"jp.{function}(x, {window}", keywords, cells, taps)
+    cells, spelling = partial(cells, shape, axes, tables, footprint), f"jp.{function}(x, {window}"
+    return Windows(shape, axes, result, spelling, keywords | {"axes": axes}, cells, taps)
 
 
 def sliding(rng, statistic, large):
@@ -122,20 +123,40 @@ def sliding(rng, statistic, large):
         keywords["padding"] = tuple(p if k else 0 for p, k in zip(pairs, window, strict=True))
         keywords["dilation"] = None
     keywords = {name: value for name, value in keywords.items() if value is not None}
-    keywords |= _axes_keyword(rng, shape, axes)
-    named = {name: value for name, value in keywords.items() if name != "axes"}
-    windows = sliding_windows(statistic, shape, axes, tuple(window), **named)
-    if windows:
-        windows.keywords.update(keywords)
-    return windows
+    windows = sliding_windows(statistic, shape, axes, tuple(window), **keywords)
+    return windows and replace(windows, keywords=keywords | _axes_keyword(rng, shape, axes))
+
+
+def bordered(rng, statistic, large):
+    """Three or four axes whose borders are all filled, so that they meet in edges and corners."""
+    rank = 3 if large else pick(rng, 3, 3, 4)
+    shape, axes = _layout(rng, _lengths(rng, rank, large), large)
+    keywords = {
+        "stride": pick(rng, 1, 2),
+        "padding": tuple(ints(rng, pick(rng, 0, 1), 2, 2) for _ in axes),
+        "pad_mode": tuple(pick(rng, *PAD_MODES[1:]) for _ in axes),
+    }
+    return sliding_windows(statistic, shape, axes, ints(rng, 1, 3, rank), **keywords)
+
+
+def rolling(rng, statistic, large):
+    """Windows along one axis that overlap a lot. The longest have a gradient of their own."""
+    window = int(pick(rng, rng.integers(33, 200), rng.integers(513, 700)))
+    dilation = pick(rng, 1, 2, 3, 3, 4, 5)
+    length = (window - 1) * dilation + int(rng.integers(40, 20_000 if large else 120))
+    shape, axes = _layout(rng, (length,), large)
+    keywords = {
+        "stride": pick(rng, 1, 1, 2),
+        "dilation": dilation,
+        "padding": pick(rng, "valid", (ints(rng, 0, 30, 2),), "causal"),
+    }
+    return sliding_windows(statistic, shape, axes, (window,), **keywords)
 
 
 def bins(rng, statistic, large):
     lengths = _lengths(rng, _rank(rng, large), large)
     batch = pick(rng, None, None, 1, 2, 4)
     shape, axes = _layout(rng, lengths, large, batch)
-    if len(shape) > 6:
-        return None  # bins add an axis, and jax 0.10 may crash in a reduction of rank 8
     size = tuple(pick(rng, *ints(rng, 1, 8, 5), *ints(rng, 1, n + 9, 2), None) for n in lengths)
     counts = [count or n for count, n in zip(size, lengths, strict=True)]
     keywords, dtype = _axes_keyword(rng, shape, axes), pick(rng, np.int32, np.int32, np.int8)
@@ -152,7 +173,7 @@ def bins(rng, statistic, large):
         spelling = f"jp.adaptive_{{}}_pool(x, {size}"
         keywords |= {} if batch is None else {"lengths": Code("lengths")}
     taps = math.prod(n // count + 2 for n, count in zip(lengths, counts, strict=True))
-    result, cells = _resized(shape, axes, counts), partial(oracle.bins, shape, axes, counts)
+    result, cells = resized(shape, axes, counts), partial(oracle.bins, shape, axes, counts)
     return Windows(shape, axes, result, spelling, keywords, cells, taps, arrays)
 
 
@@ -172,7 +193,7 @@ def segments(rng, statistic, large):
     shape, axes = _layout(rng, lengths, large)
     count = pick(rng, 1, 2, *ints(rng, 1, 9, 2), *ints(rng, 1, 5_000 if large else 150, 1))
     dtype = pick(rng, np.int32, np.int32, np.int16, np.uint8)
-    own = pick(rng, lengths, lengths, _resized(broadcasting(rng, shape), axes, lengths))
+    own = pick(rng, lengths, lengths, resized(broadcasting(rng, shape), axes, lengths))
     own = lengths if len(shape) == len(axes) else own
 
     def arrays(rng):
@@ -195,7 +216,7 @@ def ranges(rng, statistic, large):
     shape, axes = _layout(rng, (length,), large)
     count = pick(rng, 1, *ints(rng, 1, 20, 2), length, *ints(rng, 1, length if large else 300, 1))
     longest = pick(rng, 70, 300) if large else pick(rng, 5, length + 3, length + 3)
-    own = pick(rng, (count,), (count,), _resized(broadcasting(rng, shape), axes, (count,)))
+    own = pick(rng, (count,), (count,), resized(broadcasting(rng, shape), axes, (count,)))
     expanding, dtype = not large and chance(rng, 0.2), np.int32 if large else np.int16
 
     def arrays(rng):
@@ -204,7 +225,7 @@ def ranges(rng, statistic, large):
         return {name: ends.astype(dtype) for name, ends in (starts | {"stops": stops}).items()}
 
     spelling = f"jp.{{}}_pool(x, jp.Ranges({0 if expanding else 'starts'}, stops)"
-    result, cells = _resized(shape, axes, (count,)), partial(oracle.ranges, shape, axes)
+    result, cells = resized(shape, axes, (count,)), partial(oracle.ranges, shape, axes)
     taps = length if expanding else min(longest, length)
     return Windows(shape, axes, result, spelling, {"axes": axes[0]}, cells, taps, arrays)
 
@@ -217,7 +238,7 @@ def fractional(rng, statistic, large):
     return Windows(
         shape,
         axes,
-        _resized(shape, axes, size),
+        resized(shape, axes, size),
         f"jp.fractional_{{}}_pool(key, x, {window}, {size}",
         _axes_keyword(rng, shape, axes),
         partial(oracle.fractional, shape, axes, window, size),
@@ -246,7 +267,7 @@ def unpooled(rng, statistic, large):
         return {"indices": indices.astype(np.int32)}
 
     spelling, keywords = f"jp.max_unpool(x, indices, {size}", _axes_keyword(rng, shape, axes)
-    result, cells = _resized(shape, axes, size), partial(oracle.unpooled, shape, axes, size)
+    result, cells = resized(shape, axes, size), partial(oracle.unpooled, shape, axes, size)
     return Windows(shape, axes, result, spelling, keywords, cells, 1, arrays)
 
 
@@ -296,6 +317,6 @@ def regions(rng, statistic, large):
                 drawn[name] = numbers.astype(np.int32)
         return drawn
 
-    result = (count, *_resized(shape, axes, size)[bool(batch) :])
+    result = (count, *resized(shape, axes, size)[bool(batch) :])
     taps = math.prod(n // bins + 4 for n, bins in zip(lengths, size, strict=True))
     return Windows(shape, axes, result, spelling, keywords, cells, taps, arrays)

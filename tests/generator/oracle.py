@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tests.generator.calls import Code, is_float
-from tests.generator.oracle_statistics import HUGE, ROUNDING, STATISTICS, TINY, Cells, Near
+from tests.generator.oracle_statistics import HUGE, ROUNDING, STATISTICS, SUMS, TINY, Cells, Near
 from tests.generator.oracle_windows import PADDING, ZERO
 
 # What "zeros" pads each array of cells with.
 FILLS = {"x": 0.0, "y": 0.0, "scores": 0.0, "weights": 1.0, "where": True}
 SHARED = ("empty", "min_count", *FILLS)  # keywords that mean the same for every statistic
+STEP = 1e-7
 
 
 class Expected(NamedTuple):
@@ -66,7 +67,35 @@ def _places(array, shape, flat):
 def expect(call, arrays, at):
     """The results at the coordinates `at`, for one draw of the arrays."""
     with np.errstate(all="ignore"):
-        return _expect(call, arrays, call.windows.cells(at, arrays))
+        x = arrays["x"] if call.factor == 1 else arrays["x"] * np.float32(call.factor)
+        expected = _expect(call, arrays | {"x": x}, call.windows.cells(at, arrays))
+    places, (slope, slack) = expected.slopes["x"]
+    if call.long:  # the gradient of a maximum is then a long sum too
+        slack = np.maximum(slack, SUMS * abs(slope))
+    expected.slopes["x"] = places, Near(call.factor * slope, call.factor * slack)
+    return expected
+
+
+def expect_second(call, arrays, at, tangents):
+    """As `expect`, with the slopes' own derivatives along these tangents in place of the slopes.
+
+    They are differences in float64. Where the two sides disagree, any finite number is right.
+    """
+
+    def moved(step):
+        shifted = {k: arrays[k] + step * v.astype(np.float64) for k, v in tangents.items()}
+        return expect(call, arrays | shifted, at).slopes
+
+    expected, below, above = expect(call, arrays, at), moved(-STEP), moved(STEP)
+    temperature = np.min(arrays.get("temperature", call.options.get("temperature", 1)))
+    spoilt, slopes = np.isnan(expected.value.value)[:, None], {}
+    for name, (places, (slope, slack)) in expected.slopes.items():
+        with np.errstate(all="ignore"):
+            left, right = slope - below[name][1].value, above[name][1].value - slope
+            change, kink = (left + right) / (2 * STEP), abs(left - right) / STEP
+            slack = 1e-3 * abs(change) + 2 * kink + (30 + 3 / temperature) * slack
+        slopes[name] = places, Near(change, np.where(spoilt & (slope != 0), np.inf, slack))
+    return expected._replace(slopes=slopes)
 
 
 def _expect(call, arrays, listing):
@@ -74,12 +103,16 @@ def _expect(call, arrays, listing):
     dtype, real = statistic.dtype(arrays, call.options), sources >= 0
     named = [k for k, v in call.options.items() if isinstance(v, Code) and v in arrays]
     places, values = {}, {}
+
+    def rounds(array):
+        return is_float(dtype) and not is_float(array.dtype)
+
     for name in ("x", *named):
         flat = sources.clip(0) if name in FILLS else listing.origins[:, None]
         places[name] = _places(arrays[name], shape, flat)
         read = arrays[name].ravel()[places[name]]
         # Integers become float32 before a floating statistic is taken.
-        values[name] = (read.astype(np.float32) if is_float(dtype) else read).astype(np.float64)
+        values[name] = (read.astype(np.float32) if rounds(read) else read).astype(np.float64)
         if name in FILLS:
             values[name] = np.where(real, values[name], FILLS[name])
 

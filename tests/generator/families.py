@@ -1,0 +1,34 @@
+"""The families of calls that can be drawn, and the targets that each is checked on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tests.generator.calls import Call
+from tests.generator.draw_calls import draw_call, draw_second
+from tests.generator.draw_long import draw_long
+from tests.targets import TARGETS
+
+
+@dataclass(frozen=True)
+class Family:
+    """A target that is named twice is drawn more often."""
+
+    name: str
+    draw: Callable[[int], Call]
+    targets: tuple[str, ...]
+
+    def __call__(self, seed):
+        return replace(self.draw(seed), origin=f"FAMILIES[{self.name!r}]({seed})")
+
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        Family("small", draw_call, tuple(TARGETS)),
+        Family("second", draw_second, tuple(TARGETS)),
+        # How long a sum stays accurate depends on the backend, so it gets only its own plans.
+        Family("long", draw_long, ("native",)),
+        Family("large", partial(draw_call, large=True), (*["native"] * 3, "accelerator", "plain")),
+    )
+}

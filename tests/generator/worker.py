@@ -1,0 +1,44 @@
+"""Checks draws in a process of their own, so that one which stalls or crashes ends nothing else."""
+
+import faulthandler
+import multiprocessing
+import traceback
+
+import jax
+
+from tests.generator.check import check
+from tests.generator.families import FAMILIES
+
+PROGRAMS_KEPT = 20
+
+
+def fault_of(family, seed, target):
+    """What is wrong with one draw, or None."""
+    if family == "large" or seed % PROGRAMS_KEPT == 0:
+        jax.clear_caches()
+    try:
+        check(FAMILIES[family](seed), target)
+    except Exception as error:
+        return "".join(traceback.format_exception_only(error))
+    return None
+
+
+class Worker:
+    """Runs functions in another process, which it replaces after a stall or a crash."""
+
+    def __init__(self):
+        self._start()
+
+    def _start(self):
+        self.pool = multiprocessing.get_context("spawn").Pool(1, faulthandler.enable)
+
+    def run(self, seconds, function, *arguments):
+        try:
+            return self.pool.apply_async(function, arguments).get(seconds)
+        except multiprocessing.TimeoutError:
+            self.stop()
+            self._start()
+            return f"No answer in {seconds:g} s: the call has stalled or crashed."
+
+    def stop(self):
+        self.pool.terminate()
