@@ -78,3 +78,18 @@ def index_dtype(lengths: Sequence[int]) -> np.dtype:
             "indices.\nTurn on jax_enable_x64 to get int64 indices, or pool in pieces."
         )
     return np.dtype(np.int64)
+
+
+def saturated(value: Any) -> Any:
+    """A Python or NumPy integer, or an array of them, clipped to the dtype that JAX will give it.
+
+    JAX itself would wrap a large one round, maybe into the range of a pool's ids or ends.
+    """
+    if isinstance(value, int) and not isinstance(value, bool):
+        bounds = np.iinfo(jax.dtypes.canonicalize_dtype(np.int64))
+        return min(max(value, bounds.min), bounds.max)
+    if isinstance(value, np.ndarray | np.integer) and value.dtype.kind in "iu":
+        bounds = np.iinfo(jax.dtypes.canonicalize_dtype(value.dtype))
+        if bounds.bits < 8 * value.dtype.itemsize:
+            return value.clip(bounds.min, bounds.max)
+    return value

@@ -1,15 +1,40 @@
 """The public values that may stand in place of a sliding `window`."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
+from jax.tree_util import GetAttrKey
 
+from jaxpool._dtypes import saturated
 from jaxpool._types import Listed
 
+T = TypeVar("T")
 
-@jax.tree_util.register_dataclass
+
+def _register(kind: type[T]) -> type[T]:
+    """As `register_dataclass`, but clips integers before `jit` can narrow them to 32 bits."""
+    static = [each.name for each in fields(cast(Any, kind)) if each.metadata.get("static")]
+    arrays = [each.name for each in fields(cast(Any, kind)) if each.name not in static]
+
+    def clipped(value: Any) -> Any:
+        return (
+            jax.tree.map(saturated, value) if isinstance(value, list | tuple) else saturated(value)
+        )
+
+    def flatten(window: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+        children = [(GetAttrKey(name), clipped(getattr(window, name))) for name in arrays]
+        return children, tuple(getattr(window, name) for name in static)
+
+    def unflatten(fixed: tuple[Any, ...], children: Any) -> T:
+        return kind(**dict(zip([*static, *arrays], [*fixed, *children], strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(kind, flatten, unflatten)
+    return kind
+
+
+@_register
 @dataclass(frozen=True, eq=False)
 class Bins:
     """A `window` that cuts each pooled axis into a given number of parts, as adaptive pooling does.
@@ -41,7 +66,7 @@ class Bins:
         object.__setattr__(self, "size", tuple(size) if isinstance(size, list) else size)
 
 
-@jax.tree_util.register_dataclass
+@_register
 @dataclass(frozen=True, eq=False)
 class Segments:
     """A `window` that groups the elements by an id, such as the graph that each node belongs to.
@@ -68,7 +93,7 @@ class Segments:
     count: Any = field(metadata={"static": True})
 
 
-@jax.tree_util.register_dataclass
+@_register
 @dataclass(frozen=True, eq=False)
 class Ranges:
     """A `window` that lists a start and a stop for each output, such as those of the last 30 days.

@@ -1,10 +1,15 @@
 """A fixed share of the generator's calls. Each target gets seeds of its own."""
 
+import time
+
 import jax
 import pytest
 
+from tests.generator import draw_long
 from tests.generator.check import check
-from tests.generator.draw_calls import TURNS, draw_call
+from tests.generator.draw_calls import SECOND_TURNS, TURNS
+from tests.generator.families import FAMILIES
+from tests.generator.worker import Worker, fault_of
 from tests.targets import TARGETS
 
 
@@ -18,13 +23,36 @@ def seeds():
                 yield pytest.param(seed, target, marks=pytest.mark.slow if place else ())
 
 
-@pytest.fixture(autouse=True)
-def forget_programs_often(seed):
-    yield
-    if seed % 20 == 0:
+def check_seed(family, seed, target):
+    check(FAMILIES[family](seed), target)
+    if seed % 20 == 0 or family == "large":
         jax.clear_caches()
 
 
 @pytest.mark.parametrize(("seed", "target"), list(seeds()))
 def test_a_drawn_call(seed, target):
-    check(draw_call(seed), target)
+    check_seed("small", seed, target)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "seed"),
+    [
+        *(("second", seed) for seed in range(len(SECOND_TURNS))),
+        *(("long", seed) for seed in range(len(draw_long.TURNS))),
+        *(("large", seed) for seed in range(0, len(TURNS), 11)),
+    ],
+)
+def test_a_call_of_another_family(family, seed):
+    targets = FAMILIES[family].targets
+    check_seed(family, seed, targets[seed % len(targets)])
+
+
+@pytest.mark.slow
+def test_a_stall_is_reported_and_the_next_draw_runs():
+    worker = Worker()
+    try:
+        assert "stalled" in worker.run(0.1, time.sleep, 1000)
+        assert worker.run(1000, fault_of, "small", 0, "native") is None
+    finally:
+        worker.stop()

@@ -29,6 +29,11 @@ def test_importing_changes_nothing_and_starts_no_backend():
     subprocess.run([sys.executable, "-c", IMPORT], check=True)
 
 
+def test_importing_needs_no_jet():
+    blocked = "import sys; sys.modules['jax.experimental.jet'] = None; import jaxpool"
+    subprocess.run([sys.executable, "-c", blocked], check=True)
+
+
 def test_only_the_documented_names_are_public():
     assert {name for name in vars(jp) if not name.startswith("_")} - {"compat"} == set(jp.__all__)
 
@@ -97,7 +102,7 @@ def test_statistics_and_reductions_see_only_contracts():
             assert {m for m in used if layer(m) not in free} <= contracts[layer(module)], module
 
 
-def test_the_tuning_could_be_deleted():
+def test_only_the_choice_of_platform_imports_the_tuning():
     users = {module for module, used in imports() if "_cpu" in map(layer, used)}
     assert {module for module in users if layer(module) != "_cpu"} == {"_run.platforms"}
 

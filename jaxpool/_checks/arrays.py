@@ -5,7 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 
+from jaxpool._dtypes import saturated
 from jaxpool._errors import BadTypeError, BadValueError
 from jaxpool._geometry import Shape
 
@@ -14,7 +16,7 @@ _FOR_OBJECTS = {
     "ids": ": pandas.factorize(ids) numbers the labels",
     "where": ", such as where.fillna(False).astype(bool)",
 }
-_ROUNDING = 1e-4  # how far below 0 a weight may be, as a share of the largest
+_ROUNDING = 1e-6  # how far below 0 a weight may be, as a share of the largest
 
 
 def unwrapped(value: object) -> Any:
@@ -48,7 +50,7 @@ def parse_array(name: str, value: object) -> jax.Array:
         )
     try:
         return value if isinstance(value, jax.Array) else jnp.asarray(value)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise BadTypeError(
             f"{name} is a {type(value).__name__} that JAX can't turn into an array: "
             f"{' '.join(str(error).split())}\n"
@@ -77,13 +79,9 @@ def parse_integers(name: str, value: object) -> jax.Array:
     value = unwrapped(value)
     if isinstance(value, list | tuple | range) and len(value) == 0:
         value = np.zeros(0, np.int32)
-    elif isinstance(value, int | np.integer | range):
+    elif isinstance(value, range):
         value = np.asarray(value)
-    if isinstance(value, np.ndarray) and value.dtype.kind in "iu":
-        # Without x64, JAX would wrap a large one round, maybe into range.
-        limits = np.iinfo(jax.dtypes.canonicalize_dtype(value.dtype))
-        value = value.clip(limits.min, limits.max)
-    array = parse_array(name, value)
+    array = parse_array(name, jax.tree.map(saturated, value))
     if not jnp.issubdtype(array.dtype, jnp.integer):
         raise BadTypeError(
             f"{name} has dtype {array.dtype}, but must hold integers.\n"
@@ -148,19 +146,22 @@ def _broadcasts(given: Shape, shape: Shape) -> bool:
 def refuse_negative_weights(weights: object, where: object) -> None:
     """Checks weights that are on the host. Reading others would stall the device.
 
-    It allows for rounding, as in the cosine of 90 degrees in float32.
+    It allows for rounding, as in the cosine of 90 degrees in float32. An absent cell may have any
+    weight, so a traced mask leaves nothing to check.
     """
-    weights, where = unwrapped(weights), unwrapped(where)
-    if isinstance(weights, np.ndarray) and isinstance(where, np.ndarray | None):
-        negative = (weights < 0) & (True if where is None else where)
-        if negative.any():
-            largest = np.max(weights, initial=0, where=np.isfinite(weights))
-            negative &= weights < -_ROUNDING * float(largest)
-        if negative.any():
-            raise BadValueError(
-                f"weights must not be negative, got {np.nanmin(weights)}.\n"
-                "Clip them at 0, or use sum_pool, which takes any."
-            )
+    weights, where = unwrapped(weights), unwrapped(True if where is None else where)
+    if weights is None or any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(weights)):
+        return
+    weights = np.asarray(weights)
+    if not (weights < 0).any() or any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(where)):
+        return
+    present = np.where(np.asarray(jax.device_get(where)), weights, 0).astype(np.float64)
+    least, largest = np.nanmin(present, initial=0), present[np.isfinite(present)].max(initial=0)
+    if least < -_ROUNDING * largest:
+        raise BadValueError(
+            f"weights must not be negative, got {least:g}.\n"
+            "Clip them at 0, or use sum_pool, which takes any."
+        )
 
 
 def _broadcastable(name: str, noun: str, array: jax.Array, shape: Shape, axes: Shape) -> jax.Array:

@@ -121,7 +121,10 @@ def parse_parameter(
         (value >= 0 if zero else value > 0) & (value < np.inf)
     ):
         bound = "0 or more" if zero else "positive"
-        raise BadValueError(f"{name} must be {bound}, got {given!r}.\nUse finite numbers that are.")
+        example = "1e-6" if zero else "1.0"
+        raise BadValueError(
+            f"{name} must be {bound}, got {given!r}.\nPass a finite number, such as {example}."
+        )
     return value if value.ndim == 0 else value.reshape(lengths)
 
 

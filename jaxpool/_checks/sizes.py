@@ -103,15 +103,21 @@ def parse_axes(shape: Shape, axes: Ints) -> Shape:
     return counted
 
 
-def pooled_axes(shape: Shape, axes: Ints | None, name: str, sizes: Any) -> Shape:
-    """The given axes, or else as many before the last as the argument `name` has entries."""
+def pooled_axes(
+    shape: Shape, axes: Ints | None, name: str, sizes: Any, spelling: str = ""
+) -> Shape:
+    """The given axes, or else as many before the last as the argument `name` has entries.
+
+    `spelling` shows how the sizes are passed, as a format string, if not by that keyword.
+    """
     if axes is not None:
         return parse_axes(shape, axes)
     if not is_sequence(sizes):
         size = sizes if sizes is None else parse_int(name, sizes, sizes)
+        given = (spelling or f"{name}={{}}").format((size, size))
         raise BadValueError(
             f"{name} {size} without axes does not say how many axes of shape {shape} to pool.\n"
-            f"Pass one size per axis, such as {name}=({size}, {size}) for channels-last images, "
+            f"Pass one size per axis, such as {given} for channels-last images, "
             "or name the axes, such as axes=(-2, -1) for channels-first ones."
         )
     if len(sizes) == 0:

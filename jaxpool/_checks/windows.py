@@ -51,6 +51,8 @@ def parse_windows(
     refuse_sliding_option(window, "ceil_mode", ceil_mode, False)
     refuse_sliding_option(window, "pad_mode", pad_mode, "ignore")
     refuse_sliding_option(window, "footprint", footprint, None)
+    if isinstance(window, Bins):
+        axes = pooled_axes(shape, axes, "size", window.size, "jaxpool.Bins({})")
     return parse_kind(shape, window, axes)
 
 

@@ -1,1 +1,1 @@
-"""Tuning for XLA:CPU. Without this folder, every result would be the same, only slower."""
+"""Tuning for XLA:CPU, and guards against its faults."""

@@ -17,6 +17,8 @@ from jaxpool._planning.plan import SUM, Builder
 from jaxpool._planning.target import Target
 from jaxpool._types import Number
 
+_SMALL_STEP = 16  # times `keys_at_once`, whose scratch is too small to matter
+
 
 def _at_most(size: Number, limit: int) -> bool:
     """False for a size that is symbolic or traced."""
@@ -53,17 +55,18 @@ def ranks_by_tiles(target: Target, sweep: Sweep) -> bool:
     )
 
 
-def tiles_at_once(target: Target, size: int, tiles: Shape) -> int | None:
-    """How many tiles of this size to rank in one step of a loop, or None if there is no loop."""
-    keys, count = target.thresholds.keys_at_once, math.prod(tiles)
-    if (
-        keys is None
-        or target.sharding != "none"
-        or not isinstance(count, int)
-        or count * size <= keys
-    ):
-        return None
-    return max(keys // size, min(keys, 64))  # a row is a few vectors at least
+def loops_over_tiles(target: Target) -> bool:
+    return target.thresholds.keys_at_once is not None and target.sharding == "none"
+
+
+def tiles_at_once(target: Target, size: int, count: int) -> int:
+    """How many of these tiles to rank in one step of that loop.
+
+    A step takes scratch of about 50 times its keys, so long tiles go a small share at a time.
+    """
+    keys = target.thresholds.keys_at_once or size * count
+    few_vectors = min(keys, 64, max(count // 4, _SMALL_STEP * keys // size, 1))
+    return ceil_div(count, ceil_div(count, max(keys // size, few_vectors)))
 
 
 def finds_ranks_by_wavelet(target: Target, window: int) -> bool:
@@ -124,6 +127,18 @@ def boxes_at_once(target: Target, count: int) -> int | None:
     """How many of these boxes a loop should take in one step, or None if there is no loop."""
     group = target.thresholds.boxes_at_once
     return group if group is not None and isinstance(count, int) and count > group else None
+
+
+def crowds_cells(target: Target, boxes: int, points: int, cells: int) -> bool:
+    """Whether a box has very many points, or the average cell lies next to many.
+
+    Otherwise few cells get enough terms for their gradient to drift, and float64 would take twice
+    as long.
+    """
+    limit = target.thresholds.longest_run
+    if not all(isinstance(n, int) for n in (boxes, cells)):
+        return False
+    return points > 6 * limit or 4 * boxes * points > limit * cells
 
 
 def joins_pyramid_levels(target: Target, rows: list[int]) -> bool:

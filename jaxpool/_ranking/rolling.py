@@ -1,6 +1,7 @@
 """Ranks long windows that slide along one axis, in a time that hardly grows with their length."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_batching import sequential_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
 
 from jaxpool._arrays.slicing import positions, replaced, section, select
 from jaxpool._dtypes import is_float
 from jaxpool._geometry import Shape, Sweep, ceil_div
-from jaxpool._planning.choices import finds_ranks_by_wavelet, tiles_at_once
+from jaxpool._planning.choices import finds_ranks_by_wavelet, loops_over_tiles, tiles_at_once
 from jaxpool._planning.target import Target
 from jaxpool._ranking.base import Ranking, Ranks
 from jaxpool._ranking.keys import from_keys, key_limits, to_keys
@@ -37,30 +38,18 @@ class Rolling(Ranking):
         keys = cut_into_tiles(self._rows(to_keys(x, mask), absent), window, absent)
         present = cut_into_tiles(self._rows(present, False), window, False)
 
-        group = tiles_at_once(self.target, tile_size(window), keys.shape[1:])
-        rank = partial(rank_tiles, self.target)
-        if group is not None:  # several q then share the sort, and take turns in the cache
+        loops, rank = loops_over_tiles(self.target), partial(rank_tiles, self.target)
+        if loops:  # several q then share the sort, and take turns in the cache
             rank = sequential_vmap(rank)
 
-        def search(arrays: tuple[jax.Array, jax.Array]) -> list[jax.Array]:
-            cells = Shared(arrays[0], arrays[1].astype(np.int32))
-            least, *found = rank(*sort_tiles(self.target, cells), ranks.by_count)
+        def search(tiles: tuple[jax.Array, jax.Array], tables: PyTree) -> list[jax.Array]:
+            cells = Shared(tiles[0], tiles[1].astype(np.int32))
+            least, *found = rank(*sort_tiles(self.target, cells), tables)
             return [select(least != nan, key, nan) for key in found] if is_float(x.dtype) else found
 
-        if group is None:
-            found = search((keys, present))
-        else:
-            tiles = math.prod(keys.shape[1:])
-            groups = ceil_div(tiles, group)
-
-            def grouped(x: jax.Array) -> jax.Array:
-                x = section(x.reshape(len(x), tiles), 1, 0, groups * group, 0)
-                return x.reshape(len(x), groups, group).swapaxes(0, 1)
-
-            def ungrouped(y: jax.Array) -> jax.Array:
-                return lax.collapse(y.swapaxes(0, 1), 1)[:, :tiles].reshape(-1, *keys.shape[1:])
-
-            found = list(map(ungrouped, lax.map(search, (grouped(keys), grouped(present)))))
+        if loops:
+            search = _in_groups(partial(tiles_at_once, self.target, tile_size(window)), search)
+        found = search((keys, present), ranks.by_count)
         rows = (lax.collapse(jnp.moveaxis(key, 0, -1), -2) for key in found)
         return [from_keys(self._windows(row), x.dtype) for row in rows]
 
@@ -113,3 +102,42 @@ class Rolling(Ranking):
         )
         starts = phase * self._length + place
         return Wavelet(self.target, sweep.axis, starts, starts + sweep.window)
+
+
+def _in_groups(
+    at_once: Callable[[int], int], search: Callable[..., PyTree]
+) -> Callable[..., PyTree]:
+    """Runs `search(tiles, tables)` as a loop over groups of tiles, which lie along the last axes.
+
+    `vmap` adds to the tiles or to the tables, and so never makes a group larger.
+    """
+
+    @custom_vmap
+    def looped(tiles: PyTree, tables: PyTree) -> PyTree:
+        shape = tiles[0].shape[1:]
+        count = math.prod(shape)
+        group = at_once(count)
+        groups = ceil_div(count, group)
+
+        def grouped(x: jax.Array) -> jax.Array:
+            x = section(x.reshape(len(x), count), 1, 0, groups * group, 0)
+            return x.reshape(len(x), groups, group).swapaxes(0, 1)
+
+        def ungrouped(y: jax.Array) -> jax.Array:
+            y = lax.collapse(jnp.moveaxis(y, 0, -2), -2)
+            return y[..., :count].reshape(*y.shape[:-1], *shape)
+
+        found = lax.map(lambda some: search(some, tables), jax.tree.map(grouped, tiles))
+        return jax.tree.map(ungrouped, found)
+
+    @looped.def_vmap
+    def _(size: int, mapped: PyTree, tiles: PyTree, tables: PyTree) -> PyTree:
+        if any(mapped[1]):  # over q, which the cells don't depend on
+            found = _in_groups(at_once, jax.vmap(search, (None, 0)))(tiles, tables)
+        else:
+            batches = (x if flag else x[None] for x, flag in zip(tiles, mapped[0], strict=True))
+            more = tuple(jnp.moveaxis(x, 0, -1) for x in jnp.broadcast_arrays(*batches))
+            found = [jnp.moveaxis(y, -1, 0) for y in looped(more, tables)]
+        return found, [True] * len(found)
+
+    return looped

@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 
 from jaxpool._arrays.integers import in_range
+from jaxpool._arrays.scatter_sum import in_double_precision
 from jaxpool._dtypes import index_dtype, widened
 from jaxpool._geometry import Shape, ceil_div
 from jaxpool._planning.choices import boxes_at_once
@@ -90,6 +91,18 @@ def over_rest(values: jax.Array, rows: jax.Array) -> jax.Array:
 
 def take_rows(rows: jax.Array, at: jax.Array) -> jax.Array:
     return rows.at[at].get(mode="clip", wrap_negative_indices=False)
+
+
+def add_rows(rows: jax.Array, at: jax.Array, values: jax.Array) -> jax.Array:
+    """The transpose of `take_rows`, which drops a position out of range."""
+    window = tuple(range(at.ndim, values.ndim))
+    numbers = lax.ScatterDimensionNumbers(window, (0,), (0,))
+    return lax.scatter_add(rows, at[..., None], values, numbers, mode="drop")
+
+
+def for_adding(target: Target, crowded: bool, x: jax.Array) -> jax.Array:
+    """x in the dtype that a gradient's terms add up in."""
+    return in_double_precision(x) if crowded and target.adds_in_float64 else x
 
 
 def digits(number: Number, bases: list[PyTree]) -> list[PyTree]:

@@ -20,12 +20,19 @@ from jaxpool._arrays.integers import in_range
 from jaxpool._arrays.slicing import select
 from jaxpool._dtypes import mean_dtype, widened
 from jaxpool._geometry import Shape, ceil_div
-from jaxpool._planning.choices import joins_pyramid_levels, steps_per_loop, unrolls_gathers
+from jaxpool._planning.choices import (
+    crowds_cells,
+    joins_pyramid_levels,
+    steps_per_loop,
+    unrolls_gathers,
+)
 from jaxpool._planning.target import Target
 from jaxpool._special.boxes import (
     Frame,
+    add_rows,
     coordinate_dtype,
     digits,
+    for_adding,
     images_of,
     over_rest,
     scaled,
@@ -287,6 +294,9 @@ def _scatter(
     sampling: _Sampling, shapes: list[Shape], target: Target, boxes: _Boxes, cotangent: jax.Array
 ) -> list[jax.Array]:
     wide = widened(cotangent.dtype)
+    points = math.prod((*sampling.frame.sizes, *(sampling.samples or ())))
+    crowded = crowds_cells(target, cotangent.shape[0], points, sum(shape[0] for shape in shapes))
+    precise = partial(for_adding, target, crowded)
 
     def some(totals: list[jax.Array], group: tuple[_Boxes, jax.Array]) -> tuple[PyTree, None]:
         boxes, cotangent = group
@@ -296,20 +306,19 @@ def _scatter(
             for at, weight, inside in _corners_around(sampling, boxes, lines, point):
                 weight = over_rest(weight.astype(jnp.finfo(wide).dtype), totals[0])
                 shares = per_part(partial(jnp.multiply, weight), cotangent.astype(wide))
+                shares = precise(shares)
                 own = (
                     sampling.frame.along(0, boxes.levels[:, None] == n) for n in range(len(totals))
                 )
                 totals = [
-                    total.at[select(inside & here, at, -1)].add(
-                        shares, mode="drop", wrap_negative_indices=False
-                    )
+                    add_rows(total, select(inside & here, at, -1), shares)
                     for total, here in zip(totals, own, strict=True)
                 ]
             return totals
 
         return _loop(math.prod(line.steps for line in lines), add_point, totals), None
 
-    zeros = [jnp.zeros_like(cotangent, wide, shape) for shape in shapes]
+    zeros = [precise(jnp.zeros_like(cotangent, wide, shape)) for shape in shapes]
     return [
         total.astype(cotangent.dtype)
         for total in scan_boxes(target, some, zeros, (boxes, cotangent))[0]

@@ -18,7 +18,7 @@ from jaxpool._arrays.slicing import select
 from jaxpool._dtypes import widen
 from jaxpool._geometry import Shape, ceil_div
 from jaxpool._kernels.bins import bin_edges
-from jaxpool._planning.choices import indexes_flat
+from jaxpool._planning.choices import indexes_flat, may_drift
 from jaxpool._planning.target import Target
 from jaxpool._reductions.selection import Picked, Selection, pick_cells
 from jaxpool._reductions.winners import at_least
@@ -26,6 +26,7 @@ from jaxpool._special.boxes import (
     Frame,
     coordinate_dtype,
     digits,
+    for_adding,
     images_of,
     over_rest,
     scaled,
@@ -103,10 +104,10 @@ class _BoxMax(Selection):
 
     def route(self, target: Target, record: PyTree, cotangent: PyTree) -> jax.Array:
         at, terms = map(self._listed, (record["rows"], widen(cotangent)))
+        precise = partial(for_adding, target, may_drift(target, at.shape[0]))
         zeros, flat = jnp.zeros_like(terms, shape=self.shape), indexes_flat(target, self.shape)
-        return scatter_along(lax.scatter_add, zeros, at, terms, 0, flat=flat).astype(
-            cotangent.dtype
-        )
+        totals = scatter_along(lax.scatter_add, precise(zeros), at, precise(terms), 0, flat=flat)
+        return totals.astype(cotangent.dtype)
 
     def take(self, target: Target, record: PyTree, x: jax.Array) -> PyTree:
         at = record["rows"]

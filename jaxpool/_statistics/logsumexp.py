@@ -9,8 +9,9 @@ import numpy as np
 from jax import lax
 
 from jaxpool._dtypes import limits
-from jaxpool._reductions.mergeable import Cells, Cotangents, Parts
-from jaxpool._statistics.base import MergedStatistic
+from jaxpool._reductions.mergeable import Cells, Cotangents, Parts, Summary
+from jaxpool._reductions.pooling import Pooling
+from jaxpool._statistics.base import MergedStatistic, Result
 from jaxpool._types import PyTree
 
 
@@ -21,8 +22,16 @@ class Exponentials(NamedTuple):
     total: PyTree
 
 
+class WithTemperature(MergedStatistic[Summary]):
+    def reduce(self, pooling: Pooling, cells: Cells, parameter: PyTree, dtype: np.dtype) -> Result:
+        # XLA flushes a subnormal temperature to 0, which would give NaN.
+        least = jnp.finfo(parameter.dtype).tiny
+        temperature = jnp.where(abs(parameter) < least, least, parameter)
+        return super().reduce(pooling, cells, temperature, dtype)
+
+
 @dataclass(frozen=True)
-class LogSumExp(MergedStatistic[Exponentials]):
+class LogSumExp(WithTemperature[Exponentials]):
     def default_empty(self, dtype: np.dtype) -> float:
         return limits(dtype)[0]
 

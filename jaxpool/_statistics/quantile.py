@@ -1,7 +1,6 @@
 """Quantiles, by NumPy's methods."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +11,12 @@ from jaxpool._dtypes import mean_dtype, widen, widened
 from jaxpool._reductions.mergeable import Cells
 from jaxpool._reductions.pooling import Pooling
 from jaxpool._statistics.base import Result, Statistic
-from jaxpool._statistics.rank_arithmetic import twice_the_rank
-from jaxpool._types import Count, PyTree
+from jaxpool._statistics.rank_arithmetic import (
+    split_into_digits,
+    twice_a_known_rank,
+    twice_the_rank,
+)
+from jaxpool._types import Array, PyTree
 
 PICKING = ("lower", "higher", "nearest")
 METHODS = ("linear", "midpoint", *PICKING)
@@ -39,16 +42,23 @@ class Quantile(Statistic):
         count, wide = pooling.count(np.dtype(np.int32)), widened(mean_dtype(dtype))
         most = pooling.windows.most_cells
 
-        def ranks(q: float) -> tuple[PyTree, ...]:
-            tables = self._ranks(lax.iota(np.int32, most + 1), most, wide, q)[:2]
-            return *self._ranks(count, most, wide, q), tables
+        def ranks(count: Array, digits: Array) -> tuple[PyTree, ...]:
+            return self._ranks(*twice_the_rank(count, most, digits, wide))
 
-        read = partial(self._read, pooling, widen(cells.x))
+        def read(digits: Array, known: PyTree) -> jax.Array:
+            tables = ranks(lax.iota(np.int32, most + 1), digits)[:2]
+            own = known or ranks(jnp.asarray(count), digits)
+            return self._read(pooling, widen(cells.x), *own, tables)
+
+        known = None
+        if isinstance(count, int):
+            known = self._ranks(*twice_a_known_rank(count, np.array(self.q), wide))
         if not isinstance(self.q, tuple):
-            return Result(read(*ranks(self.q)), count > 0)
+            known = known and (int(known[0]), int(known[1]), known[2])
+            return Result(read(split_into_digits(self.q), known), count > 0)
         # Whatever doesn't depend on the rank, such as a sort, `vmap` does only once.
-        stacked = jax.tree.map(lambda *each: jnp.stack(each), *map(ranks, self.q))
-        return Result(jax.vmap(read)(*stacked), count > 0)
+        digits = np.stack([split_into_digits(q) for q in self.q])
+        return Result(jax.vmap(read)(*jax.tree.map(jnp.asarray, (digits, known))), count > 0)
 
     def _read(
         self,
@@ -68,10 +78,9 @@ class Quantile(Statistic):
         between = jnp.where(overflowed, a + fraction * (b - a), between)
         return jnp.where((a == b) | (a != a), a, between)
 
-    def _ranks(self, count: Count, most: int, dtype: np.dtype, q: float) -> tuple[PyTree, ...]:
-        """The two ranks to read, and the second's weight."""
-        halves, rest = twice_the_rank(count, most, q, dtype)
-        xp = np if isinstance(count, int) else jnp
+    def _ranks(self, halves: PyTree, rest: PyTree) -> tuple[PyTree, ...]:
+        """The two ranks to read, and the second's weight, from what `twice_the_rank` gives."""
+        xp, dtype = jnp if isinstance(halves, jax.Array) else np, rest.dtype
         below, above = (flag.astype(halves.dtype) for flag in (rest < 0, rest > 0))
         low, high = (halves - below) // 2, (halves + above + 1) // 2
         fraction = ((halves - 2 * low).astype(dtype) + rest) / 2
@@ -84,6 +93,4 @@ class Quantile(Statistic):
             low = high = low if self.method == "lower" else high
         # Neither weight may round to 0, which would make NaN of an infinite value.
         fraction = xp.clip(fraction, np.finfo(dtype).tiny, 1 - np.finfo(dtype).epsneg).astype(dtype)
-        if isinstance(count, int):
-            return int(low), int(high), fraction
         return low.astype(np.int32), high.astype(np.int32), fraction

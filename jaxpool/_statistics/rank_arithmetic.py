@@ -9,34 +9,48 @@ import numpy as np
 from jax import lax
 from jax.export import is_symbolic_dim
 
-from jaxpool._types import Count, PyTree
+from jaxpool._types import Array, PyTree
 
 _BITS = 12  # in a digit, so that a sum of a few products fits an int32
 _BASE = 2**_BITS
 _PLACES = 8  # after the point: enough for any rank that float64 can tell from a whole number
 
 
-def twice_the_rank(count: Count, most: int, q: float, dtype: np.dtype) -> tuple[PyTree, PyTree]:
+def split_into_digits(q: float) -> np.ndarray:
+    """2q, rounded up, from the last place after the point to the whole part."""
+    scaled = math.ceil(2 * Fraction(q) * _BASE**_PLACES)
+    return np.array(
+        [scaled >> (_BITS * place) & (_BASE - 1) for place in range(_PLACES + 1)], np.int32
+    )
+
+
+def twice_a_known_rank(count: int, q: PyTree, dtype: np.dtype) -> tuple[PyTree, PyTree]:
+    """As `twice_the_rank`, in NumPy. `q` may be an array."""
+    twice = np.float64(2 * max(count - 1, 0)) * q
+    return np.round(twice).astype(np.int64), (twice - np.round(twice)).astype(dtype)
+
+
+def twice_the_rank(count: Array, most: int, q: Array, dtype: np.dtype) -> tuple[PyTree, PyTree]:
     """Twice the rank, as the nearest whole number and the rest. `most` bounds the counts.
 
-    The rest is 0 just where float64 would round the rank to a multiple of one half.
+    `q` comes from `split_into_digits`, and may be traced. The rest is 0 just where float64 would
+    round the rank to a multiple of one half.
     """
-    if isinstance(count, int):
-        twice = np.float64(2 * max(count - 1, 0)) * q
-        return np.round(twice).astype(np.int64), (twice - np.round(twice)).astype(dtype)
     steps = jnp.maximum(count - 1, 0)
     digits = 3 if is_symbolic_dim(most) else min(math.ceil(most.bit_length() / _BITS), 3)
-    whole, places = divmod(math.ceil(2 * Fraction(q) * _BASE**_PLACES), _BASE**_PLACES)
-    halves, rest = steps.astype(np.uint32) * whole, jnp.zeros_like(steps, dtype)
-    if places == 0:
+    halves = steps.astype(np.uint32) * q[_PLACES].astype(np.uint32)
+    rest = jnp.zeros_like(steps, dtype)
+    known = isinstance(q, np.ndarray)
+    if known and not q[:_PLACES].any():
         return halves, rest
 
     # Long multiplication, from the last place up. Digits are signed, so that the rest is accurate
     # on either side of a whole number.
+    factors = [None if known and q[place] == 0 else q[place] for place in range(_PLACES)]
     carry: jax.Array | int = 0
     for place in range(_PLACES + digits):
-        for digit in range(min(place + 1, digits)):
-            if factor := places >> (_BITS * (place - digit)) & (_BASE - 1):
+        for digit in range(max(place - _PLACES + 1, 0), min(place + 1, digits)):
+            if (factor := factors[place - digit]) is not None:
                 carry = carry + (steps >> (_BITS * digit) & (_BASE - 1)) * factor
         if isinstance(carry, int):
             continue

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpool._reductions.mergeable import Cells, Cotangents, Parts
-from jaxpool._statistics.base import MergedStatistic
-from jaxpool._statistics.logsumexp import relative_total
+from jaxpool._statistics.logsumexp import WithTemperature, relative_total
 from jaxpool._types import PyTree
 
 
@@ -25,7 +24,7 @@ class Attention(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Softmax(MergedStatistic[Attention]):
+class Softmax(WithTemperature[Attention]):
     """The scores are `y`, or else x itself. A cell whose score is -inf counts for nothing."""
 
     def empty_summary(self, dtype: np.dtype) -> Attention:

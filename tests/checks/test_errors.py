@@ -238,6 +238,8 @@ def test_geometry(arguments, error, pattern):
         ("std_pool", (X, (2, 2)), {"min_count": 5}, ValueError, "min_count 5 is outside 1 to 4"),
         ("avg_pool", (X, (2, 2)), {"min_count": 0}, ValueError, "min_count 0 is outside"),
         ("avg_pool", (X, (2, 2)), {"weights": X[0]}, ValueError, "weights has shape .* of rank 3"),
+        ("std_pool", (X, jp.Bins(2)), {}, ValueError, r"such as jaxpool.Bins\(\(2, 2\)\) for"),
+        ("sum_pool", ([2**70, 1], 2), {"axes": 0}, TypeError, "x is a list that JAX can't turn"),
         ("avg_pool", (X, (2, 2)), {"weights": -X}, ValueError, "weights must not be negative"),
         (
             "avg_pool",
@@ -257,7 +259,7 @@ def test_geometry(arguments, error, pattern):
             (X, (2, 2)),
             {"temperature": 0},
             ValueError,
-            "temperature must be positive",
+            "temperature must be positive, got 0.\\nPass a finite number, such as 1.0",
         ),
         ("gem_pool", (X, (2, 2)), {"p": np.ones(8)}, ValueError, r"p has shape \(8,\)"),
         ("gem_pool", (X, (2, 2)), {"eps": -1}, ValueError, "eps must be 0 or more"),

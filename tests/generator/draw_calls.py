@@ -184,7 +184,8 @@ def filled(rng, statistic, windows, options, dtype, mode="vjp", concrete=False, 
     def draw(style, constants):
         arrays = {"x": data.draw_x(rng, shape, dtype, style), **windows.arrays(rng)}
         for name in options.keys() & {"y", "scores"}:
-            arrays[name] = data.draw_x(rng, shapes[name], dtype, pick(rng, style, "noise", "ties"))
+            own = pick(rng, style, "noise", "smooth" if second else "ties")
+            arrays[name] = data.draw_x(rng, shapes[name], dtype, own)
         if "where" in options:
             arrays["where"] = data.draw_mask(rng, shapes["where"])
         if "weights" in options:

@@ -41,6 +41,29 @@ def test_a_weighted_mean_is_linear_in_x():
     assert jax.linear_transpose(pool, jnp.ones(2))(jnp.ones(1))[0].tolist() == [0.25, 0.75]
 
 
+@pytest.mark.parametrize("total", [1e-37, 1e37])
+def test_the_ends_of_the_range_of_weights(total):
+    x, options = jnp.array([4.0, 8]), {"axes": 0, "weights": jnp.full(2, total / 2)}
+    found = [pool(x, 2, **options)[0] for pool in (jp.avg_pool, jp.var_pool, jp.std_pool)]
+    assert_close([*found, jp.corr_pool(x, -x, 2, **options)[0]], [6, 4, 2, -1])
+
+
+@pytest.mark.parametrize("container", [list, np.array])
+@pytest.mark.parametrize("mask", [list, np.array, jnp.array])
+def test_negative_weights_are_refused_unless_they_are_absent(container, mask):
+    pool = partial(jp.avg_pool, [1.0, 1, 4, 8], 2, axes=0, weights=container([1e6, 1, -50, 51]))
+    for where in (None, mask([True] * 4)):
+        with pytest.raises(ValueError, match="weights must not be negative, got -50"):
+            pool(where=where)
+    present = mask([True, True, False, True])
+    assert pool(where=present).tolist() == jax.jit(pool)(where=present).tolist() == [1, 8]
+
+
+def test_an_absent_weight_does_not_hide_a_negative_one():
+    with pytest.raises(ValueError, match="must not be negative"):
+        jp.avg_pool(jnp.ones(3), 3, axes=0, weights=[1e30, -1, 2], where=[False, True, True])
+
+
 def test_weights_may_be_negative_by_rounding():
     weights = np.cos(np.deg2rad(np.linspace(-90, 90, 181, dtype="f")))
     assert weights.min() < 0

@@ -1,11 +1,14 @@
 """Quantiles: their ranks, dtypes and limits."""
 
+from functools import partial
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxpool as jp
-from jaxpool._statistics.rank_arithmetic import twice_the_rank
+from jaxpool._statistics.rank_arithmetic import split_into_digits, twice_the_rank
 from tests.generator.check import check
 from tests.generator.draw_calls import chosen_call
 from tests.helpers import assert_close, each, tied
@@ -28,10 +31,12 @@ def test_ranks_are_those_of_float64(q):
     counts = np.r_[
         :5000, np.random.default_rng(0).integers(2**31, size=5000), 100 * 2 ** np.r_[:24] + 1
     ]
-    halves, rest = twice_the_rank(jnp.asarray(counts, np.int32), 2**31 - 1, q, np.dtype("float32"))
-    expected = 2 * (np.maximum(counts - 1, 0) * q) - np.asarray(halves)
-    assert np.array_equal(np.sign(rest), np.sign(expected))
-    assert_close(rest, expected, 1e-6)
+    ranks = partial(twice_the_rank, jnp.asarray(counts, np.int32), 2**31 - 1, dtype=np.dtype("f"))
+    for function in (ranks, jax.jit(ranks)):  # several q are traced
+        halves, rest = function(split_into_digits(q))
+        expected = 2 * (np.maximum(counts - 1, 0) * q) - np.asarray(halves)
+        assert np.array_equal(np.sign(rest), np.sign(expected))
+        assert_close(rest, expected, 1e-6)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -55,3 +60,12 @@ def test_several_q_go_on_a_new_first_axis():
     x, q = tied(np.random.default_rng(0), (3, 8)), np.array([0.9, 0, 0.3])
     assert_close(jp.quantile_pool(x, None, q, axes=1), np.quantile(x, q, 1, keepdims=True))
     assert jp.quantile_pool(x[:0], 2, [0.5], axes=1).shape == (1, 0, 4)
+
+
+@pytest.mark.parametrize("window", [5, jp.Segments(np.arange(20) % 3, 3)])
+def test_the_program_does_not_grow_with_the_number_of_q(window):
+    def operations(count):
+        pool = partial(jp.quantile_pool, window=window, q=np.linspace(0.01, 0.99, count), axes=0)
+        return jax.jit(pool).lower(jnp.ones(20)).as_text().count("stablehlo.")
+
+    assert operations(99) == operations(2)

@@ -56,3 +56,15 @@ def test_bins_are_a_pytree_with_a_static_size():
     for size in ([2], np.array([2]), 2):
         assert pool(np.array([[1, 5, 3, 9]]), jp.Bins(size, np.array([3]))).tolist() == [[5, 5]]
     assert jp.output_shape((None, 9, 3), jp.Bins((2,), lengths=[4, 5])) == (None, 2, 3)
+
+
+def test_forward_mode_at_rank_7():
+    """On jax 0.10, XLA:CPU may crash in a reduction of rank 8 that has other steps fused in."""
+    x = np.ones((4, 4, 4, 2, 20, 3, 3), np.float32)
+
+    @jax.jit
+    def pushed(x, lengths):
+        pool = partial(jp.lp_pool, window=jp.Bins((20, 1), lengths), axes=(4, 3))
+        return jax.jvp(pool, (x,), (x,))
+
+    assert_close(*pushed(x, np.full((4, 2), 3)))  # a norm grows in proportion to x

@@ -1,5 +1,6 @@
 """Ranges, in cases that the generator never draws."""
 
+import sys
 from functools import partial
 
 import jax
@@ -77,3 +78,19 @@ def test_a_nan_outside_every_range_reaches_no_derivative():
     x, pool = jnp.array([nan, 3, 4, 1, 2]), partial(jp.lp_pool, window=jp.Ranges(1, 3), axes=0)
     assert_close(train(pool, x)[1], [0, 0.6, 0.8, 0, 0])
     assert_close(jax.jvp(pool, (x,), (jnp.ones(5),))[1], [1.4])
+
+
+@pytest.mark.parametrize(
+    ("window", "sums"),
+    [
+        (jp.Ranges(np.arange(3), np.full(3, 2**63 - 1)), [7, 6, 4]),
+        (jp.Ranges([-(2**70), 1], [sys.maxsize, 2]), [7, 2]),
+        (jp.Ranges(np.int64(-(2**32) + 2), sys.maxsize), [7]),
+        (jp.Segments(np.array([0, 2**32, 1], np.uint64), 2), [1, 4]),
+        (jp.Segments([0, 2**32, 1], 2), [1, 4]),
+        (jp.Bins(1, np.array([2**32 + 1])), [7]),
+    ],
+)
+def test_large_integers_never_wrap_into_range(window, sums):
+    pool = partial(jp.sum_pool, jnp.array([[1, 2, 4]]), axes=1)
+    assert pool(window).tolist() == jax.jit(pool)(window).tolist() == [sums]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
+from tests.generator.calls import Code
 from tests.generator.check import check
 from tests.generator.draw_calls import chosen_call
 from tests.generator.oracle_windows import sliding_along
@@ -137,3 +138,18 @@ def test_a_footprint_that_lies_wholly_in_the_padding_of_a_narrow_image():
     geometry = {"stride": (20, 1), "padding": ((9, 0), (1, 1)), "axes": (0, 1), "empty": 7}
     y = jp.max_pool(np.ones((4, 300), np.uint8), 3, footprint=np.eye(3, dtype=bool), **geometry)
     assert_close(y, np.full((1, 300), 7), 0)
+
+
+@pytest.mark.parametrize("statistic", ["max", "sum"])
+def test_the_corners_where_three_filled_borders_meet(statistic):
+    borders = {"stride": 1, "padding": (1, 2, 1), "pad_mode": ("edge", "wrap", "reflect")}
+    check(chosen_call(statistic, (3, 4, 3, 2), (0, 1, 2), (2, 2, 2), **borders), "native")
+
+
+def test_an_accelerators_pass_of_many_taps_is_no_long_chain():
+    """As a chain of 29 comparisons, this took XLA exponential time."""
+    geometry = {"stride": 19, "padding": ((48, 1),), "pad_mode": "symmetric"}
+    call = chosen_call(
+        "max", (3, 87, 2), (1,), (105,), options={"where": Code("where")}, **geometry
+    )
+    check(call, "accelerator")
