@@ -7,6 +7,7 @@ Commands:
   gpu          times three suites on a GPU, and then runs `compare`. It needs only jax, numpy
                and torch
   compare      checks one call of every function, and its gradient, against the CPU's result
+  cliffs       draws calls of 10 and 100 MB, and lists those that cost out of proportion
 """
 
 import argparse
@@ -30,6 +31,7 @@ import jax
 from benchmarks import (
     agreement,
     chart,
+    cliffs,
     compiling,
     filters,
     growth,
@@ -44,7 +46,7 @@ from benchmarks import (
 from benchmarks.races import Race, Row
 from benchmarks.workloads import LAYOUTS, MODES
 
-COMMANDS = ("time", "write", "gpu-traffic", "gpu", "compare")
+COMMANDS = ("time", "write", "gpu-traffic", "gpu", "compare", "cliffs")
 ACCELERATOR_BATCH_FACTOR = 32  # makes the smallest of the models larger than an H100's 50 MB cache
 
 
@@ -102,6 +104,8 @@ def _parse_arguments() -> argparse.Namespace:
     add("--json", type=Path, default=Path("benchmark.json"), help="default: benchmark.json")
     add("--chart", type=Path, help="where to draw the speed-ups over PyTorch")
     add("--write", action="store_true", help="gpu, gpu-traffic: puts the tables into the docs")
+    add("--minutes", type=float, default=0, help="cliffs: how long to search (default: one call)")
+    add("--seed", type=int, default=0, help="cliffs: the first call's seed")
     defaults = {"suite": ["models", "family"], "peers": installed, "rounds": 7}
     if parser.parse_args().command == "gpu":  # torch.compile alone would take many minutes
         peers = [peer for peer in installed if peer not in ("compile", "onnxruntime")]
@@ -209,6 +213,8 @@ def main() -> None:
             failures = _gpu(arguments)
         case "compare":
             failures = _compare(arguments)
+        case "cliffs":
+            cliffs.search(arguments.seed, arguments.minutes)
     if arguments.chart:
         chart.draw([row for row in rows if row.suite == "models"], arguments.chart)
     if failures:

@@ -1,0 +1,162 @@
+"""Draws calls as the test generator does, at 10 and at 100 MB, and lists those that cost too much.
+
+No peer runs. Each call is held against itself: in other layouts, and at another size.
+"""
+
+import collections
+import dataclasses
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks.timing import Contender, compiled, take_turns
+from tests.generator.calls import Call
+from tests.generator.draw_calls import TURNS, draw_call
+from tests.generator.worker import Worker
+
+SMALL_BYTES = 10**7
+GROWTH = 10
+MOST_OVER_BEST_LAYOUT = 3
+MOST_OVER_COPY_GROWTH = 2
+MOST_SCRATCH = 12  # times the input and the output
+MOST_COMPILE_SECONDS = {"forward": 3, "train": 6}
+LONGEST_GROWN_MILLISECONDS = 1000  # a slower call is not tried at the larger size
+LARGEST_GROWN_BYTES = 5 * 10**8  # nor is one that needs more memory
+STALL_SECONDS = 180
+
+
+def _tiled(call: Call, times: int) -> Call:
+    """The call with x repeated along its longest axis, and the arrays that go with it likewise."""
+    arrays, axes = call.draws[0], call.windows.axes
+    shape = arrays["x"].shape
+    axis = int(np.argmax(shape))
+
+    def own_axis(name: str, array: np.ndarray) -> int | None:
+        if name in ("key", "boxes", "batch_indices", "levels"):
+            return None
+        if name == "lengths":
+            return 0 if axis == 0 else None
+        if array.ndim == len(shape):
+            return axis if array.shape[axis] > 1 else None
+        return axes.index(axis) if array.ndim and axis in axes else None
+
+    def tiled(name: str, array: np.ndarray) -> np.ndarray:
+        along = own_axis(name, array)
+        return array if along is None else np.concatenate([array] * times, along)
+
+    return dataclasses.replace(call, draws=[{name: tiled(name, x) for name, x in arrays.items()}])
+
+
+def _in_other_layouts(call: Call) -> Iterator[Call]:
+    """The same work with the pooled axes first, and with them last. A batch stays in front."""
+    arrays, windows = call.draws[0], call.windows
+    if "levels" in arrays:  # the call's text names the axes
+        return
+    rank, batch = arrays["x"].ndim, (0,) * bool(arrays.keys() & {"lengths", "batch_indices"})
+    others = [axis for axis in range(rank) if axis not in (*batch, *windows.axes)]
+    per_cell = [name for name, x in arrays.items() if x.ndim == rank]
+    per_cell = set(per_cell) - {"key", "boxes", "batch_indices", "lengths"}
+    for order in {(*batch, *windows.axes, *others), (*batch, *others, *windows.axes)}:
+        if order != tuple(range(rank)) and others:
+            axes = tuple(map(order.index, windows.axes))
+            moved = {name: arrays[name].transpose(order).copy() for name in per_cell}
+            there = dataclasses.replace(
+                windows, axes=axes, keywords=windows.keywords | {"axes": axes}
+            )
+            yield dataclasses.replace(call, windows=there, draws=[arrays | moved])
+
+
+def _contender(call: Call, mode: str) -> tuple[Contender, int]:
+    """The compiled call, and the bytes of its inputs and outputs."""
+    arrays = call.draws[0]
+    constants = {name: arrays[name] for name in call.constants}
+    traced = jax.device_put({name: x for name, x in arrays.items() if name not in constants})
+
+    def forward(traced: Any) -> Any:
+        return call(constants | traced)
+
+    def train(traced: Any, cotangent: jax.Array) -> Any:
+        def values(variables: Any) -> jax.Array:
+            return jax.tree.leaves(forward(traced | variables))[0]
+
+        y, pull = jax.vjp(values, {name: traced[name] for name in call.variables})
+        return y, pull(cotangent)
+
+    program, arguments = forward, (traced,)
+    if mode == "train":
+        y = jax.tree.leaves(jax.eval_shape(forward, traced))[0]
+        program, arguments = train, (traced, jnp.ones(y.shape, y.dtype))
+    contender = compiled(program, *arguments)
+    return contender, sum(x.nbytes for x in jax.tree.leaves((arguments, contender.call())))
+
+
+def _milliseconds(contenders: Sequence[Contender]) -> list[float]:
+    named = {str(number): contender for number, contender in enumerate(contenders)}
+    return list(take_turns(named, rounds=2).values())
+
+
+def _growth(small: Contender, large: Contender) -> float:
+    before, after = _milliseconds([small, large])
+    return after / before
+
+
+def _complaints(call: Call, mode: str) -> Iterator[tuple[str, str]]:
+    """Each limit that the call breaks, and by how much."""
+    ours, size = _contender(call, mode)
+    seconds, scratch = ours.compile_seconds or 0, ours.scratch_bytes or 0
+    layouts = list(_in_other_layouts(call))
+    own, *others = _milliseconds([ours, *(_contender(other, mode)[0] for other in layouts)])
+    if others and own > MOST_OVER_BEST_LAYOUT * min(others):
+        best = layouts[int(np.argmin(others))]
+        there = f"{best.draws[0]['x'].shape} with axes={best.windows.axes}"
+        yield "layout", f"{own:.1f} ms, and {min(others):.1f} as {there}"
+    if scratch > MOST_SCRATCH * size:
+        yield "scratch", f"{scratch / size:.0f} times the input and output"
+    if seconds > MOST_COMPILE_SECONDS[mode]:
+        yield "compiling", f"{seconds:.1f} s"
+    if own < LONGEST_GROWN_MILLISECONDS and size + scratch < LARGEST_GROWN_BYTES:
+        grown = _tiled(call, GROWTH)
+        copies = (compiled(jnp.flip, jnp.asarray(c.draws[0]["x"]).ravel()) for c in (call, grown))
+        growth, of_a_copy = _growth(ours, _contender(grown, mode)[0]), _growth(*copies)
+        if growth > MOST_OVER_COPY_GROWTH * max(of_a_copy, GROWTH):
+            yield "growth", f"{growth:.0f}-fold from {own:.1f} ms, and a copy {of_a_copy:.0f}-fold"
+
+
+def examine(seed: int) -> tuple[str, list[tuple[str, str]]] | None:
+    """A seed's call as text, and the limits that it breaks; or None if the draw is too large."""
+    call = draw_call(seed, large=True)
+    times = round(SMALL_BYTES / call.draws[0]["x"].nbytes)
+    if times * call.draws[0]["x"].nbytes > 1.3 * SMALL_BYTES or times == 0:
+        return None
+    call = _tiled(call, times)
+    mode = "train" if call.mode == "vjp" and "x" in call.variables else "forward"
+    arrays = ", ".join(f"{name}: {x.dtype}{list(x.shape)}" for name, x in call.draws[0].items())
+    return f"{mode}: {call.source}\n# {arrays}", list(_complaints(call, mode))
+
+
+def search(first_seed: int, minutes: float) -> None:
+    """Prints each call that breaks a limit, and then counts them by limit and kind of window."""
+    deadline, worker = time.monotonic() + 60 * minutes, Worker()
+    draws, cliffs, counts = 0, 0, collections.Counter[str]()
+    # Neighbouring seeds take one kind of window, so a short search strides over them.
+    for seed in itertools.count(first_seed, 17):
+        if draws and time.monotonic() >= deadline:
+            break
+        if (found := worker.run(STALL_SECONDS, examine, seed)) is None:
+            continue
+        text, complaints = ("", [("stall", found)]) if isinstance(found, str) else found
+        draws, cliffs = draws + 1, cliffs + bool(complaints)
+        if complaints:
+            print(f"\n# --seed {seed}, {text}")
+        for limit, details in complaints:
+            print(f"{limit}: {details}", flush=True)
+            counts[f"{limit}, {TURNS[seed % len(TURNS)][0].__name__}"] += 1
+    worker.stop()
+    print(f"\n{cliffs} of {draws} calls break a limit.")
+    for name, count in counts.most_common():
+        print(f"{count:4} {name}")
