@@ -18,6 +18,11 @@ from benchmarks import jax_pools, pools, report, workloads
 from benchmarks.workloads import MODES, Workload
 
 BATCH_FACTOR = 8
+KINDS = {
+    "bins": lambda _: jp.Bins(999),
+    "segments": lambda ids: jp.Segments(ids, 30_000),
+    "ranges": lambda stops: jp.Ranges(stops - 500, stops),
+}
 _MOVE_NOTHING = ("parameter", "constant", "bitcast", "tuple", "get-tuple-element")
 
 
@@ -113,32 +118,27 @@ def table(selected: Callable[[str], bool]) -> str:
     )
 
 
+def of_kind(name: str, kind: str, mode: str) -> Traffic:
+    """300,000 rows of 32 channels, in 999 bins, 30,000 segments, or as many ranges as rows."""
+    x = jax.ShapeDtypeStruct((300_000, 32), "float32")
+    numbers, windows = jax.ShapeDtypeStruct(x.shape[:1], "int32"), KINDS[kind]
+
+    def pool(x: jax.Array, numbers: jax.Array) -> jax.Array:
+        return getattr(jp, f"{name}_pool")(x, windows(numbers), axes=0)
+
+    def program(x: jax.Array, numbers: jax.Array, cotangent: jax.Array) -> Any:
+        return jax_pools.in_mode(lambda x: pool(x, numbers), mode)(x, cotangent)
+
+    return count(program, x, numbers, jax.eval_shape(pool, x, numbers))
+
+
 def table_of_kinds(selected: Callable[[str], bool]) -> str:
-    """A million rows of 64 channels, in 100,000 segments or in as many ranges as rows."""
-    x, numbers = (
-        jax.ShapeDtypeStruct((10**6, 64), "float32"),
-        jax.ShapeDtypeStruct((10**6,), "int32"),
-    )
-    kinds = {
-        "bins": lambda ids: jp.Bins(999),
-        "segments": lambda ids: jp.Segments(ids, 10**5),
-        "ranges": lambda stops: jp.Ranges(stops - 500, stops),
-    }
-
-    def cell(name: str, kind: str, mode: str) -> str:
-        def program(x: jax.Array, numbers: jax.Array, cotangent: jax.Array) -> Any:
-            pool = functools.partial(
-                getattr(jp, f"{name}_pool"), window=kinds[kind](numbers), axes=0
-            )
-            return jax_pools.in_mode(pool, mode)(x, cotangent)
-
-        shape = {"bins": (999, 64), "segments": (10**5, 64)}.get(kind, x.shape)
-        found = count(program, x, numbers, jax.ShapeDtypeStruct(shape, x.dtype))
+    def cell(found: Traffic) -> str:
         return f"{found.launches}, {found.over_least:.1f}x, {found.scratch_bytes / 1e6:.0f} MB"
 
     lines = (
-        [kind, name, *(cell(name, kind, mode) for mode in MODES)]
-        for kind in filter(selected, kinds)
-        for name in ("avg", "max", "std", "median")
+        [kind, name, *(cell(of_kind(name, kind, mode)) for mode in MODES)]
+        for kind in filter(selected, KINDS)
+        for name in ("avg", "max", "std", "softmax", "median")
     )
     return report.markdown(["Windows", "Statistic", "Forward", "Train"], lines)

@@ -17,6 +17,8 @@ _LOOPS = {
     "tiled_overlap": 1,
     "keys_at_once": 8,
     "searched_taps": 6,
+    "sorted_keys_at_once": 40,
+    "segment_block": 2,
     "footprint_taps": 3,
     "binomial_taps": 3,
     "reductions_per_pass": 2,
@@ -26,9 +28,17 @@ _LOOPS = {
     "longest_run": 8,
     "flat_elements": 60,
     "boxes_at_once": 2,
-    "widened_at_once": 50,
+    "scattered_at_once": 12,
 }
-_NARROW = {"strided_taps": 4, "vector": 2, "copied_row": 4, "chunks": 3, "int16_turns": 8}
+_NARROW = {
+    "strided_taps": 4,
+    "vector": 2,
+    "copied_row": 4,
+    "chunks": 3,
+    "sum_chunks": 4,
+    "chunked_terms": 0,
+    "int16_turns": 8,
+}
 
 
 def _variant(target, name=None, **thresholds):

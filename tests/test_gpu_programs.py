@@ -54,3 +54,24 @@ def test_unpooling_scatters_only_32_bit_integers():
     specs = (jax.ShapeDtypeStruct((2, 8, 8, 8), dtype) for dtype in ("bfloat16", "int32"))
     text = traffic.compile_for_h100(partial(jp.max_unpool, size=(16, 16)), *specs).as_text()
     assert set(re.findall(r"= (\w+)\[\S* scatter\(", text)) == {"s32"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "most"),
+    [
+        *(("segments", *pair) for pair in {"avg": 12, "std": 25, "softmax": 25}.items()),
+        *(("ranges", *pair) for pair in {"avg": 200, "max": 200, "std": 400}.items()),
+    ],
+)
+def test_a_training_step_launches_few_kernels(kind, name, most):
+    assert traffic.of_kind(name, kind, "train").launches <= most
+
+
+@pytest.mark.parametrize("pool", [jp.max_pool, jp.median_pool])
+def test_the_gradient_over_segments_scatters_no_narrow_integers(pool):
+    def function(x, ids):
+        return train(lambda x: pool(x, jp.Segments(ids, 50)), x)
+
+    specs = jax.ShapeDtypeStruct((1000, 8), "float32"), jax.ShapeDtypeStruct((1000,), "int32")
+    text = traffic.compile_for_h100(function, *specs).as_text()
+    assert set(re.findall(r"= [a-z]+(\d+)\[\S* scatter\(", text)) == {"32"}

@@ -16,12 +16,14 @@ from jax import lax
 from jax.export import is_symbolic_dim
 
 from jaxpool._arrays.indexing import scatter_along, take_along
+from jaxpool._arrays.scatter import Steps, Terms, Widen, scatter_into
 from jaxpool._arrays.slicing import positions, replaced, select
 from jaxpool._dtypes import is_float, widened
 from jaxpool._geometry import ceil_div
 from jaxpool._types import Array, PyTree
 
 _FAN_IN = 8
+_FEWER_SLOTS = 4  # than values, if every run of values is to get its own slots
 
 # Of three functions: (whether the quick way is right, the quick way, the general way).
 Shortcut: TypeAlias = Callable[
@@ -36,28 +38,13 @@ class ById(Protocol):
     """
 
     @property
-    def shortcut(self) -> Shortcut: ...
+    def scatter_sum(self) -> "ScatterSum":
+        """What `add_up` runs. JAX can't differentiate it."""
+        ...
 
     def add_up(self, values: jax.Array, ids: jax.Array, axis: int, count: int) -> jax.Array: ...
 
     def take(self, x: jax.Array, ids: Array, axis: int) -> jax.Array: ...
-
-
-def scatter_into(
-    scatter: Callable[..., jax.Array],
-    identity: PyTree,
-    values: jax.Array,
-    ids: jax.Array,
-    axis: int,
-    count: int,
-) -> jax.Array:
-    """Combines the values that share an id into `count` places. Greater ids are dropped."""
-    dtype = values.dtype
-    if dtype.itemsize < 4:  # a GPU's atomic operations need 32 bits
-        values = values.astype(np.float32 if is_float(dtype) else np.int32)
-    values = jnp.broadcast_to(values, lax.broadcast_shapes(values.shape, ids.shape))
-    start = jnp.full_like(values, identity, shape=replaced(values.shape, axis, count))
-    return scatter_along(scatter, start, ids, values, axis).astype(dtype)
 
 
 def in_double_precision(x: jax.Array) -> jax.Array:
@@ -74,51 +61,44 @@ class ScatterSum:
         longest_run: As in `Thresholds`.
         shortcut: As in `Target`.
         float64: Whether crowded places may add up in float64.
-        widened_at_once: How many values a loop widens in one step, or None for all.
+        at_once: How many values a loop computes and scatters in one step, or None for no loop.
     """
 
     longest_run: int
     shortcut: Shortcut
     float64: bool
-    widened_at_once: int | None
+    at_once: int | None
 
-    def __call__(self, values: jax.Array, ids: jax.Array, axis: int, count: int) -> jax.Array:
-        """`ids` must broadcast to `values`."""
+    def __call__(
+        self, values: jax.Array, ids: jax.Array, axis: int, count: int, terms: Terms | None = None
+    ) -> jax.Array:
+        """`ids` must broadcast to `values`.
 
-        def plain() -> jax.Array:
-            return scatter_into(lax.scatter_add, 0, values, ids, axis, count)
+        With `terms`, a loop may compute the values a few at a time, and never write them all out.
+        """
+        values = jnp.broadcast_to(values, lax.broadcast_shapes(values.shape, ids.shape))
+        length = ids.shape[axis]
+
+        def scatter(ids: jax.Array, count: int, widen: Widen = None) -> jax.Array:
+            steps = Steps(self.at_once, terms, widen)
+            return scatter_into(lax.scatter_add, 0, values, ids, axis, count, steps)
 
         def crowded() -> jax.Array:
             if self.float64:
-                return self._in_float64(values, ids, axis, count)
+                return scatter(ids, count, in_double_precision)
             return self._through_slots(values, ids, sizes, axis)
 
-        length = ids.shape[axis]
         if not is_float(values.dtype) or (isinstance(length, int) and length <= self.longest_run):
-            return plain()
+            return scatter(ids, count)
+        if isinstance(length * count, int) and _FEWER_SLOTS * count <= self.longest_run:
+            # There are so few places that each run of values can have its own.
+            runs, run = ceil_div(length, self.longest_run), positions(ids.ndim, axis, length)
+            run = lax.div(run, np.int32(self.longest_run))
+            totals = scatter(select(ids < count, ids + run * count, runs * count), runs * count)
+            return totals.reshape(replaced(totals.shape, axis, runs, count)).sum(axis)
         sizes = scatter_into(lax.scatter_add, 0, jnp.ones_like(ids, np.int32), ids, axis, count)
-        return self.shortcut(lambda: sizes.max() <= self.longest_run, plain, crowded)
-
-    def _in_float64(self, values: jax.Array, ids: jax.Array, axis: int, count: int) -> jax.Array:
-        def add(totals: jax.Array, values: jax.Array, ids: jax.Array) -> jax.Array:
-            return scatter_along(lax.scatter_add, totals, ids, in_double_precision(values), axis)
-
-        length, at_once = ids.shape[axis], self.widened_at_once
-        totals = in_double_precision(
-            jnp.zeros_like(values, shape=replaced(values.shape, axis, count))
-        )
-        if at_once is None or values.size <= at_once:
-            return add(totals, values, ids).astype(values.dtype)
-        rows = ceil_div(at_once * length, values.size)
-
-        def step(totals: jax.Array, first: jax.Array) -> tuple[jax.Array, None]:
-            start = jnp.minimum(first, length - rows)  # so the last step may repeat some rows
-            cut = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=rows, axis=axis)
-            fresh = positions(ids.ndim, axis, rows) + start >= first
-            return add(totals, cut(values), select(fresh, cut(ids), count)), None
-
-        firsts = lax.iota(np.int32, ceil_div(length, rows)) * rows
-        return lax.scan(step, totals, firsts)[0].astype(values.dtype)
+        uncrowded = partial(scatter, ids, count)
+        return self.shortcut(lambda: sizes.max() <= self.longest_run, uncrowded, crowded)
 
     def _through_slots(
         self, values: jax.Array, ids: jax.Array, sizes: jax.Array, axis: int

@@ -53,10 +53,14 @@ def combine_nan_apart(combine: Combine[T], terms: Iterable[T]) -> T:
 def _add_up(axes: Sequence[int], target: Target, _: None, terms: jax.Array) -> jax.Array:
     """The sum over these axes, which it keeps."""
     limits, first = cast(CpuThresholds, target.thresholds), min(axes)
-    length, row = terms.shape[first], math.prod(terms.shape[max(axes) + 1 :])
-    if target.one_device and isinstance(length * row, int) and row > 1:
-        # Chunks add up elementwise, which leaves far fewer terms to write out.
-        size = ceil_div(length, limits.sum_chunks)
+    length = terms.shape[first]
+    large = isinstance(terms.size, int) and terms.size >= limits.chunked_terms
+    if target.one_device and large and length >= 2 * limits.sum_chunks:
+        # Chunks add up elementwise, which leaves far fewer terms to write out. A last chunk that
+        # needs padding is slower, so a nearby count that divides the length is better.
+        near = range(limits.sum_chunks - 2, limits.sum_chunks + 3)
+        count = min(near, key=lambda n: (length % n != 0, abs(n - limits.sum_chunks), -n))
+        size = ceil_div(length, count)
         chunks = (section(terms, first, start, size, 0) for start in range(0, length, size))
         terms = functools.reduce(lax.add, chunks)
     for axis in sorted(axes):
@@ -111,7 +115,11 @@ class AccurateBins(_AccurateSums, GatheredBins):
 
 @dataclass(frozen=True)
 class AccurateWhole(_AccurateSums, Whole):
-    pass
+    def fold(self, term: Term[T], combine: Combine[T], *arrays: PyTree, **named: PyTree) -> T:
+        found = super().fold(term, combine, *arrays, **named)
+        # Or XLA simplifies the readers of a maximum differently for a value and for its gradient,
+        # and then no longer sees that the two can share their sums.
+        return self.target.fence(found) if combine is lax.max else found
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ class CpuThresholds(Thresholds):
         copied_row: The shortest row of narrow integers that is copied faster than it is padded.
         chunks: How many chunks a whole axis's maximum combines in one step.
         sum_chunks: The same, for the first step of a long sum.
+        chunked_terms: The fewest terms, of all windows together, for which that step pays.
         repeats: How often a value may be computed again, in place of being written out.
         large_bytes: glibc maps this much memory afresh for each call.
         strip_bytes: The input of one strip.
@@ -32,9 +33,10 @@ class CpuThresholds(Thresholds):
     split_pieces: int = 9
     pass_cost: int = 6
     keys_at_once: int | None = 2**14
+    sorted_keys_at_once: int | None = 2**18
     boxes_at_once: int | None = 1
     nodes_at_once: int = 1
-    widened_at_once: int | None = 2**16
+    scattered_at_once: int | None = 2**20
     joined_pyramid_rows: int = 2**30
     unpool_tile: int = 27
     int16_turns: int = 2**15
@@ -48,7 +50,8 @@ class CpuThresholds(Thresholds):
     padded_growth: float = 1.5
     copied_row: int = 256
     chunks: int = 16
-    sum_chunks: int = 8
+    sum_chunks: int = 6
+    chunked_terms: int = 2**16
     repeats: float = 2.5
     large_bytes: int = 32 * 2**20
     strip_bytes: int = 2**20

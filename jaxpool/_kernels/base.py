@@ -42,6 +42,7 @@ class Kernel(abc.ABC):
 
     standard_monoids_only: ClassVar[bool] = False  # whether `combine` must be a `Monoid`
     gathers: ClassVar[bool] = False  # whether it reads cells by gathers, and not by slices
+    broadcasts_windows: ClassVar[bool] = False  # whether window arrays may have length 1 throughout
 
     @property
     @abc.abstractmethod

@@ -1,20 +1,29 @@
 """Segments, where each cell names its window."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpool._arrays.scatter_sum import ById, scatter_into
+from jaxpool._arrays.indexing import take_along
+from jaxpool._arrays.scatter import Steps, Terms, scatter_into
+from jaxpool._arrays.scatter_sum import ById
 from jaxpool._arrays.slicing import merge_axes, positions, select, split_axis
 from jaxpool._geometry import Dimension, Shape
 from jaxpool._kernels.base import Combine, Kernel, Term, or_filler
 from jaxpool._types import PyTree
 
 T = TypeVar("T")
+
+SCATTERS: dict[Combine[PyTree], Callable[..., jax.Array]] = {
+    lax.add: lax.scatter_add,
+    lax.max: lax.scatter_max,
+    lax.min: lax.scatter_min,
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,7 @@ class Scatter(Kernel):
     by_id: ById
 
     standard_monoids_only = True
+    broadcasts_windows = True
 
     @property
     def dimensions(self) -> tuple[Dimension, ...]:
@@ -56,36 +66,55 @@ class Scatter(Kernel):
     ) -> T:
         counts = [dimension.count for dimension in self.pooled]
         place = (self.ids, min(self._axes), math.prod(counts))
-
-        def combined(terms: jax.Array, identity: PyTree) -> jax.Array:
-            if combine is lax.add:
-                return split_axis(self.by_id.add_up(terms, *place), self._axes, counts)
-            scatter = lax.scatter_max if combine is lax.max else lax.scatter_min
-            return split_axis(scatter_into(scatter, identity, terms, *place), self._axes, counts)
-
-        return jax.tree.map(combined, self._terms(term, cells, per_window, filler), identity)
+        take = take_along if filler is None else self.by_id.take
+        terms = self._terms(term, cells, per_window, filler, take)
+        values = terms(lambda whole: whole)
+        differentiated, computed = filler is not None, bool(jax.tree.leaves(per_window))
+        steps = Steps(self.by_id.scatter_sum.at_once, terms if computed else None)
+        if combine is not lax.add:
+            found = scatter_into(SCATTERS[combine], identity, values, *place, steps)
+        elif differentiated:
+            found = self.by_id.add_up(values, *place)
+        else:
+            found = self.by_id.scatter_sum(values, *place, steps.terms)
+        return cast(T, split_axis(found, self._axes, counts))
 
     def spread(
         self, term: Term[T], per_window: PyTree, cells: PyTree = None, filler: PyTree = None
     ) -> T:
         lengths = [dimension.length for dimension in self.pooled]
-        terms = self._terms(term, cells, per_window, filler)
-        terms = jax.tree.map(lambda x: select(self._kept, x, 0), terms)
+        terms = self._terms(term, cells, per_window, filler, self.by_id.take)(lambda whole: whole)
+        terms = jax.tree.map(lambda x: select(self._kept(self.ids), x, 0), terms)
         return jax.tree.map(lambda x: split_axis(x, self._axes, lengths), terms)
 
     @property
     def _axes(self) -> Shape:
         return tuple(dimension.axis for dimension in self.pooled)
 
-    @property
-    def _kept(self) -> jax.Array:
+    def _kept(self, ids: jax.Array) -> jax.Array:
         count = math.prod(dimension.count for dimension in self.pooled)
-        return self.ids < jnp.asarray(count).astype(self.ids.dtype)
+        return ids < jnp.asarray(count).astype(ids.dtype)
 
-    def _terms(self, term: Term[T], cells: PyTree, per_window: PyTree, filler: PyTree) -> T:
+    def _terms(
+        self,
+        term: Term[T],
+        cells: PyTree,
+        per_window: PyTree,
+        filler: PyTree,
+        take: Callable[..., jax.Array],
+    ) -> Terms:
         """Each cell's term. That of a cell in no segment means nothing."""
         axis = min(self._axes)
         cells, per_window = jax.tree.map(lambda x: merge_axes(x, self._axes), (cells, per_window))
         taps = positions(self.ids.ndim, axis, self.tap_count, self.tap_dtype)
-        per_window = jax.tree.map(lambda x: self.by_id.take(x, self.ids, axis), per_window)
-        return term(taps, or_filler(self._kept, cells, filler), per_window)
+
+        def of_rows(cut: Callable[[PyTree], PyTree]) -> PyTree:
+            ids, numbers, held = cut((self.ids, taps, cells))
+            held = held if filler is None else or_filler(self._kept(ids), held, filler)
+            return term(
+                numbers,
+                held,
+                jax.tree.map(lambda x: take(x, ids, axis) if x.shape[axis] != 1 else x, per_window),
+            )
+
+        return of_rows

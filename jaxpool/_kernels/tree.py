@@ -122,7 +122,7 @@ class Tree(Kernel):
             def add() -> T:
                 return combine(total, of_step(number))
 
-            return self.by_id.shortcut(unused, lambda: total, add), None
+            return self.by_id.scatter_sum.shortcut(unused, lambda: total, add), None
 
         types = jax.eval_shape(of_step, np.int32(0))
         start = jax.tree.map(

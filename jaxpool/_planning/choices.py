@@ -73,6 +73,20 @@ def finds_ranks_by_wavelet(target: Target, window: int) -> bool:
     return window > target.thresholds.searched_taps
 
 
+def rows_at_once(target: Target, rows: int, cells: int, segments: int) -> int | None:
+    """How many rows that share their segments to rank in one step, if to sort the cells at all."""
+    limits = target.thresholds
+    if limits.sorted_keys_at_once is None or target.sharding != "none":
+        return None
+    if rows < 2 * limits.segment_block or cells < limits.segment_block * segments:
+        return None  # sorting the ids, or padding the blocks, would cost more than it saves
+    if rows * cells < limits.sorted_keys_at_once:
+        return None
+    return (
+        max(limits.sorted_keys_at_once // cells // limits.segment_block, 1) * limits.segment_block
+    )
+
+
 def unrolls_fold(target: Target, taps: int) -> bool:
     return _at_most(taps, target.thresholds.unrolled_fold_steps)
 
@@ -105,7 +119,7 @@ def indexes_flat(target: Target, shape: Shape) -> bool:
 
 def scatter_sum(target: Target) -> ScatterSum:
     limits = target.thresholds
-    at_once = limits.widened_at_once if target.sharding == "none" else None
+    at_once = limits.scattered_at_once if target.sharding == "none" else None
     return ScatterSum(limits.longest_run, target.shortcut, target.adds_in_float64, at_once)
 
 

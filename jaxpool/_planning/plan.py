@@ -107,6 +107,12 @@ class Plan:
         return visits
 
     @property
+    def is_one_reduction(self) -> bool:
+        """Whether it is one reduction or scatter that reads each cell about once."""
+        (kernel, *_), *others = (read for step in self.passes for read in step.reads)
+        return not others and kernel.reduction in ("reduce", "scatter") and kernel.overlap == 1
+
+    @property
     def may_waste_results(self) -> bool:
         """Whether a pass may combine cells into an element that no later pass reads."""
         combined = [n for n, step in enumerate(self.passes[:-1], 1) if not step.copies]

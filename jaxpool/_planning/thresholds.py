@@ -22,6 +22,9 @@ class Thresholds:
             read each cell.
         keys_at_once: How many of those windows a loop takes in one step, or None for all.
         searched_taps: The longest of those in which the gradient looks for a value tap by tap.
+        sorted_keys_at_once: How many cells a loop ranks in one step, where many rows share their
+            segments and the cells are sorted by those; or None never to sort them.
+        segment_block: How many of a segment's sorted cells are counted together.
         footprint_taps: The most taps of a footprint that are read in one pass.
         binomial_taps: The most taps of a blur that are read in one pass.
         reductions_per_pass: The most reductions over blocks that one pass may take.
@@ -31,8 +34,8 @@ class Thresholds:
         constant_counts: The most windows whose counts of cells are constants in the program.
         longest_run: The most floats that are added one after another. At 160, their sum is right to
             within 1e-5 in float32.
-        widened_at_once: How many values a loop takes in one step, where it scatters more than that
-            run in float64; or None for all.
+        scattered_at_once: How many values of a scatter a loop takes in one step, or None
+            for no loop.
         nodes_at_once: How many of the six nodes that a range takes from a level of its tree share
             one scatter. It must divide six.
         flat_elements: An array with fewer elements may be indexed flat, in int32.
@@ -53,6 +56,8 @@ class Thresholds:
     tiled_overlap: int = 16
     keys_at_once: int | None = None
     searched_taps: int = 512
+    sorted_keys_at_once: int | None = None
+    segment_block: int = 16
     footprint_taps: int = 32
     binomial_taps: int = 27
     reductions_per_pass: int = 4
@@ -61,7 +66,7 @@ class Thresholds:
     pass_cost: int = 9
     constant_counts: int = 2**14
     longest_run: int = 160
-    widened_at_once: int | None = None
+    scattered_at_once: int | None = None
     nodes_at_once: int = 6
     flat_elements: int = 2**30
     boxes_at_once: int | None = None

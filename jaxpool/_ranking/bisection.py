@@ -10,15 +10,15 @@ from jax import lax
 
 from jaxpool._arrays.slicing import select
 from jaxpool._geometry import Shape
-from jaxpool._kernels.base import Kernel, Monoid
+from jaxpool._kernels.base import Monoid
 from jaxpool._ranking.keys import each_bit, key_limits
-from jaxpool._types import Number
+from jaxpool._types import Number, PyTree
 
 
 def by_bisection(
-    kernels: Sequence[Kernel], keys: jax.Array, ranks: Sequence[Number], shape: Shape
+    kernels: Sequence[PyTree], keys: jax.Array, ranks: Sequence[Number], shape: Shape
 ) -> list[jax.Array]:
-    """The least key of each window, and then the keys at the ranks."""
+    """The least key of each window, and then the keys at the ranks. A kernel needs only `fold`."""
     lowest, highest = key_limits(keys.dtype)
 
     def fold(

@@ -40,6 +40,14 @@ def from_keys(keys: jax.Array, dtype: np.dtype) -> jax.Array:
     return (keys ^ key_limits(dtype)[0] if unsigned else keys).astype(dtype)
 
 
+def from_ranked_keys(keys: list[jax.Array], dtype: np.dtype) -> list[jax.Array]:
+    """The values of all but the first, which is each window's least. It tells of any NaN."""
+    (least, *found), nan = keys, key_limits(dtype)[0]
+    if is_float(dtype):
+        found = [select(least != nan, key, nan) for key in found]
+    return [from_keys(key, dtype) for key in found]
+
+
 def _flip(bits: jax.Array) -> jax.Array:
     """Turns sign and magnitude into two's complement order, and back."""
     return select(bits < 0, bits ^ key_limits(bits.dtype)[1], bits)

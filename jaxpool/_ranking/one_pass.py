@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpool._arrays.slicing import read_tap, select
-from jaxpool._dtypes import is_float
+from jaxpool._arrays.slicing import read_tap
 from jaxpool._geometry import Shape
 from jaxpool._kernels.base import Kernel
 from jaxpool._kernels.slices import Slices
@@ -19,7 +18,7 @@ from jaxpool._planning.plan import FIRST, INPUT, Builder, Plan, Read
 from jaxpool._planning.target import Target
 from jaxpool._ranking.base import Ranking, Ranks
 from jaxpool._ranking.bisection import by_bisection
-from jaxpool._ranking.keys import from_keys, key_limits, to_keys
+from jaxpool._ranking.keys import from_ranked_keys, key_limits, to_keys
 from jaxpool._ranking.network import by_network
 from jaxpool._types import PyTree
 
@@ -41,19 +40,15 @@ class OnePass(Ranking):
     complete: bool = True
 
     def select(self, x: jax.Array, mask: jax.Array | None, ranks: Ranks) -> list[jax.Array]:
-        nan, absent = key_limits(x.dtype)
+        _, absent = key_limits(x.dtype)
         keys = self.target.fence(self.lay_out(to_keys(x, mask), absent))
         step = self._plan(keys.shape).passes[0]
         slices = [kernel for kernel in self.kernels if isinstance(kernel, Slices)]
         if slices and sorts_by_network(self.target, step.tap_count):
             taps = [read_tap(keys, tap, 0) for kernel in slices for tap in kernel.each_tap()]
-            least, *found = by_network(taps, [0, *ranks.by_window])
-        else:
-            least, *found = by_bisection(self.kernels, keys, ranks.by_window, step.shape)
-            found = self.target.fence(found)
-        if is_float(x.dtype):
-            found = [select(least != nan, key, nan) for key in found]
-        return [from_keys(key, x.dtype) for key in found]
+            return from_ranked_keys(by_network(taps, [0, *ranks.by_window]), x.dtype)
+        least, *found = by_bisection(self.kernels, keys, ranks.by_window, step.shape)
+        return from_ranked_keys([least, *self.target.fence(found)], x.dtype)
 
     def find(
         self, x: jax.Array, mask: jax.Array | None, ranks: Ranks

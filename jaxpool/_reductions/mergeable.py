@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 import jax
+import jax.numpy as jnp
 
 from jaxpool._types import PyTree
 
@@ -35,8 +36,14 @@ class Parts(abc.ABC, Generic[Summary]):
         """Whether every part is a single cell."""
 
     @abc.abstractmethod
-    def greatest(self, term: Callable[[Summary], jax.Array]) -> jax.Array:
-        """The greatest term, or -inf. It has no derivative, and may pass over NaN."""
+    def greatest(
+        self, term: Callable[[Summary, PyTree], jax.Array], per_window: PyTree = None
+    ) -> jax.Array:
+        """As `total`, for the greatest term or -inf. It has no derivative, and may skip NaN."""
+
+    @abc.abstractmethod
+    def count(self, cells_in: Callable[[Summary], jax.Array]) -> jax.Array:
+        """As `total`, for whole numbers with no derivative, which need no care against drift."""
 
     @abc.abstractmethod
     def total(
@@ -76,6 +83,14 @@ class Mergeable(abc.ABC, Generic[Summary]):
     def is_defined(self, whole: Summary) -> jax.Array:
         """Whether the window has a value. If not, it gives `empty` and passes no gradient."""
         raise NotImplementedError
+
+    def finish_vjp(self, whole: Summary, cotangent: jax.Array, parameter: PyTree) -> Cotangents:
+        """`finish`'s backward pass. Each cotangent has the result's shape, even if its field is
+        shared by several results."""
+        whole = jax.tree.map(lambda x: jnp.broadcast_to(x, cotangent.shape), whole)
+        return jax.vjp(lambda whole: self.finish(whole, parameter), whole)[1](cotangent)[
+            0
+        ]._asdict()
 
     def combine_vjp(
         self, part: Summary, whole: Summary, cotangents: Cotangents, parameter: PyTree

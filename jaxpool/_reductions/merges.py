@@ -146,21 +146,31 @@ class _PartsOfPass(Parts[PyTree]):
     def are_cells(self) -> bool:
         return self.of_cells
 
-    def greatest(self, term: Callable[[PyTree], jax.Array]) -> jax.Array:
-        return self._fold(lambda part, _: term(part), lax.max, -np.inf, None, lax.stop_gradient)
+    def greatest(
+        self, term: Callable[[PyTree, PyTree], jax.Array], per_window: PyTree = None
+    ) -> jax.Array:
+        lowest = np.array(-np.inf, self.dtype)
+        return self._fold(term, lax.max, lowest, lax.stop_gradient(per_window), lax.stop_gradient)
 
     def total(
         self, term: Callable[[PyTree, PyTree], jax.Array], per_window: PyTree = None
     ) -> jax.Array:
-        return self._fold(term, lax.add, 0, stretched(per_window, self.counts), lambda part: part)
+        return self._fold(term, lax.add, np.zeros((), self.dtype), per_window)
+
+    def count(self, cells_in: Callable[[PyTree], jax.Array]) -> jax.Array:
+        if not self.of_cells or self.sources[0][0].kernel.reduction is None:
+            return self.total(lambda part, _: cells_in(part))
+        zero = np.zeros((), np.int32)
+        count = self._fold(lambda part, _: cells_in(part).astype(np.int32), lax.add, zero, None)
+        return count.astype(self.dtype)
 
     def _fold(
         self,
         term: Callable[[PyTree, PyTree], jax.Array],
         monoid: Monoid,
-        identity: float,
+        identity: np.ndarray,
         per_window: PyTree,
-        read: Callable[[PyTree], PyTree],
+        read: Callable[[PyTree], PyTree] = lambda parts: parts,
     ) -> jax.Array:
         def of_tap(tap: Tap, part: PyTree, arrays: PyTree) -> jax.Array:
             live, per_window = arrays
@@ -170,9 +180,9 @@ class _PartsOfPass(Parts[PyTree]):
 
         def fold(visit: Visit, parts: PyTree) -> jax.Array:
             filler = self.empty_like(parts) if self.differentiated else None
-            return visit.kernel.fold(of_tap, monoid, absent, read(parts), arrays, filler)
+            return visit.kernel.fold(of_tap, monoid, identity, read(parts), arrays, filler)
 
-        absent, arrays = np.array(identity, self.dtype), (self.live, per_window)
+        arrays = (self.live, stretched(per_window, self.counts))
         return functools.reduce(monoid, (fold(*source) for source in self.sources))
 
 
@@ -202,8 +212,12 @@ class _Merge:
         parameter, reached = self.problem.parameters, None
         if self.differentiated:
             reached = self._reached(self._summaries()[-1], live)
+        # A scatter has a derivative only if it is told that one is needed.
+        own = dataclasses.replace(
+            self, differentiated=self.differentiated or self.plan.is_one_reduction
+        )
         _, slope, defined = jax.jvp(
-            lambda p: self._with(parameters=p).result(reached),
+            lambda p: own._with(parameters=p).result(reached),
             (parameter,),
             (jnp.ones_like(parameter),),
             has_aux=True,
@@ -221,7 +235,7 @@ class _Merge:
             live = jnp.ones_like(self.problem.input, bool, (1,) * len(self.problem.shape))
         if live is None:
             return None
-        live = stretched(live, self._counts(self.plan.passes[-1]))
+        live = jnp.broadcast_to(live, self.problem.windows.output_shape(live.shape))
         return reached_from(live, self.plan, self.target)
 
     def gradients(
@@ -270,7 +284,8 @@ class _Merge:
             step, whole = plan.passes[visit.result - 1], summaries[visit.result]
             if step.copies:
                 return visit.kernel.spread(lambda tap, _, same: same, cotangents)
-            if target.one_device:  # or XLA:CPU pads all summaries at the start, and holds them
+            if target.one_device and len(plan.passes) > 1:
+                # Or XLA:CPU pads all summaries at the start, and holds them
                 whole, _ = target.fence_together((whole, cotangents))
             is_live = None if live is None else live[visit.result]
             per_window = stretched((whole, cotangents, parameter, is_live), self._counts(step))
@@ -280,10 +295,9 @@ class _Merge:
             parts = walk.source_of(visit, summaries)
             return visit.kernel.spread(of_tap, per_window, parts, self._empty_like(parts))
 
-        last = target.fence(summaries[-1])
-        summaries[-1] = jax.tree.map(lambda x: jnp.broadcast_to(x, cotangent.shape), last)
-        _, finish = jax.vjp(lambda whole: statistic.finish(whole, parameter), summaries[-1])
-        first = target.fence(finish(cotangent)[0]._asdict())
+        if not plan.is_one_reduction:
+            summaries[-1] = target.fence(summaries[-1])
+        first = target.fence(statistic.finish_vjp(summaries[-1], cotangent, parameter))
         return walk.backward(plan, target, first, spread, cotangent.dtype)[INPUT]
 
     def _summaries(self, live: Mapping[int, jax.Array] | None = None) -> list[PyTree]:
@@ -329,7 +343,9 @@ class _Merge:
         return visit.sources[0] == INPUT or self.plan.passes[visit.sources[0] - 1].copies
 
     def _counts(self, step: Pass) -> dict[int, int]:
-        return {axis: step.shape[axis] for axis in self.problem.windows.axes}
+        """The lengths to stretch a pass's window arrays to. A scatter would gather the copies."""
+        axes = () if step.reads[0].kernel.broadcasts_windows else self.problem.windows.axes
+        return {axis: step.shape[axis] for axis in axes}
 
     def _with(self, **changes: PyTree) -> "_Merge":
         return dataclasses.replace(self, problem=dataclasses.replace(self.problem, **changes))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpool._arrays.indexing import take_along
-from jaxpool._arrays.scatter_sum import ById, Shortcut
+from jaxpool._arrays.scatter_sum import ById, ScatterSum
 from jaxpool._arrays.slicing import replaced, select
 from jaxpool._dtypes import is_float
 from jaxpool._planning.choices import scatter_sum
@@ -38,8 +38,8 @@ class _Staged:
     target: Target
 
     @property
-    def shortcut(self) -> Shortcut:
-        return self.target.shortcut
+    def scatter_sum(self) -> ScatterSum:
+        return scatter_sum(self.target)
 
     def add_up(self, values: jax.Array, ids: jax.Array, axis: int, count: int) -> jax.Array:
         values = jnp.broadcast_to(values, lax.broadcast_shapes(values.shape, ids.shape))

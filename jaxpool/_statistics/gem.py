@@ -40,7 +40,7 @@ class GeneralisedMean(Norm):
         return CountedPowers(cells.x, cells.weights, cells.weights)
 
     def combine(self, parts: Parts[Any], parameter: PyTree) -> Any:
-        count = parts.total(lambda part, _: part.count)
+        count = parts.count(lambda part: part.count)
         return CountedPowers(*super().combine(parts, parameter), count)
 
     def finish(self, whole: PyTree, parameter: PyTree) -> jax.Array:

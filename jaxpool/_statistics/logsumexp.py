@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpool._arrays.slicing import select
 from jaxpool._dtypes import limits
 from jaxpool._reductions.mergeable import Cells, Cotangents, Parts, Summary
 from jaxpool._reductions.pooling import Pooling
@@ -42,13 +43,18 @@ class LogSumExp(WithTemperature[Exponentials]):
         return Exponentials(cells.x, cells.weights)
 
     def combine(self, parts: Parts[Exponentials], parameter: PyTree) -> Exponentials:
-        shift = parts.greatest(lambda part: part.shift)
+        shift = parts.greatest(lambda part, _: part.shift)
         return Exponentials(
             shift, parts.total(lambda p, w: relative_total(p, *w), (shift, parameter))
         )
 
     def finish(self, whole: Exponentials, parameter: PyTree) -> jax.Array:
         return whole.shift + parameter * jnp.log(jnp.where(whole.total == 0, 1, whole.total))
+
+    def finish_vjp(
+        self, whole: Exponentials, cotangent: jax.Array, parameter: PyTree
+    ) -> Cotangents:
+        return {"shift": cotangent}
 
     def combine_vjp(
         self,
@@ -66,10 +72,9 @@ class LogSumExp(WithTemperature[Exponentials]):
 
 def relative_total(part: PyTree, shift: jax.Array, temperature: jax.Array) -> jax.Array:
     """A part's total, relative to a greater shift."""
-    counts = (part.shift != -np.inf) & ((shift != np.inf) | ~(part.shift < np.inf))
     # Halved, so that the difference can't overflow.
-    gap = jnp.where(counts & (part.shift != np.inf), part.shift / 2 - shift / 2, 0)
+    gap = part.shift / 2 - select(shift != -np.inf, shift / 2, 0)
+    gap = select(part.shift != np.inf, gap, 0)
     # Far below, the exponential is 0, but the derivative of its argument could be infinite.
     floor = lax.stop_gradient(-1000 * temperature)
-    gap = jnp.where(gap < floor, floor, gap)
-    return jnp.where(counts, part.total * jnp.exp(gap * (2 / temperature)), 0)
+    return part.total * lax.exp(select(~(gap <= floor), gap, floor) * (2 / temperature))

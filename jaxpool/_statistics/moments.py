@@ -1,5 +1,6 @@
 """Variance, standard deviation, covariance and correlation, from moments about the mean."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, NamedTuple
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpool._arrays.slicing import select
 from jaxpool._dtypes import common_dtype, mean_dtype
 from jaxpool._reductions.mergeable import Cells, Cotangents, Parts
 from jaxpool._statistics.base import MergedStatistic
@@ -52,26 +54,24 @@ class _OfMoments(MergedStatistic[Moments]):
         return Moments(cells.weights, tuple(jax.tree.leaves((cells.x, cells.y))), None, None)
 
     def combine(self, parts: Parts[Moments], parameter: PyTree) -> Moments:
-        weight = parts.total(lambda part, _: part.weight)
-        variables = range(1 + max(map(max, self.pairs)))
+        if self.weighted:
+            weight = parts.total(lambda part, _: part.weight)
+        else:
+            weight = parts.count(lambda part: part.weight)
+        unit, variables = 1 / _divisor(weight), range(1 + max(map(max, self.pairs)))
         centres, firsts, scales = zip(
-            *(self._centre(parts, i, weight) for i in variables), strict=True
+            *(self._centre(parts, i, weight, unit) for i in variables), strict=True
         )
         seconds = []
         for number, (i, j) in enumerate(self.pairs):
-            per_window = (1 / _divisor(weight), scales[i] * scales[j], centres[i], centres[j])
+            per_window = (unit, scales[i] * scales[j], centres[i], centres[j])
             seconds.append(parts.total(partial(self._second, number), per_window) / per_window[1])
         return Moments(weight, centres, firsts, tuple(seconds))
 
-    def _centre(self, parts: Parts[Moments], i: int, weight: jax.Array) -> PyTree:
+    def _centre(self, parts: Parts[Moments], i: int, weight: jax.Array, unit: jax.Array) -> PyTree:
         """One variable's centre and first moment, and a factor for its differences."""
         # Starting from one of the values makes the centre of a constant window that very value.
-        start, unit = parts.greatest(lambda part: part.centres[i]), 1 / _divisor(weight)
-        if self.weighted:
-            heavy = parts.greatest(
-                lambda part: jnp.where(part.weight > 0, part.centres[i], -np.inf)
-            )
-            start = jnp.where(weight > 0, heavy, start)
+        start = parts.greatest(partial(self._start, i), weight == 0 if self.weighted else None)
         start = jnp.maximum(start, jnp.finfo(start.dtype).min)
         offset = parts.total(partial(self._first, i), (unit, start))
         centre = lax.stop_gradient(start + offset)
@@ -82,8 +82,16 @@ class _OfMoments(MergedStatistic[Moments]):
         # A cell's share of a tiny average would underflow. `offset` tells whether it is tiny.
         scale = jnp.ones((1,) * centre.ndim, centre.dtype)
         if parts.are_cells:
-            scale = jnp.where(abs(offset) < 1 / _MAGNIFIER, _MAGNIFIER, scale)
+            scale = select(abs(offset) >= 1 / _MAGNIFIER, scale, _MAGNIFIER)
         return centre, first, scale
+
+    def _start(self, i: int, part: Moments, weightless: jax.Array) -> jax.Array:
+        """A part's centre, or -inf if it has no weight and another part of its window has."""
+        if not self.weighted:
+            return part.centres[i]
+        # This sum fuses into a maximum, where a choice between the two would be written out.
+        zeros = jnp.zeros_like(part.weight)
+        return part.centres[i] + select((part.weight > 0) | weightless, zeros, -np.inf)
 
     def _first(self, i: int, part: Moments, per_window: PyTree) -> jax.Array:
         """A part's term of a first moment, where `unit` is 1 over the window's weight."""
@@ -129,7 +137,12 @@ class _OfMoments(MergedStatistic[Moments]):
 
     def central_moments(self, whole: Moments) -> list[jax.Array]:
         """For each pair, the second moment about the mean itself."""
-        ratio = jnp.where(whole.weight == 0, 1, whole.weight / _divisor(whole.weight))
+        # It is 1, and carries the derivative of the weight.
+        ratio = (
+            select(whole.weight != 0, whole.weight / _divisor(whole.weight), 1)
+            if self.weighted
+            else 1
+        )
         moments = []
         for (i, j), second in zip(self.pairs, whole.seconds, strict=True):
             moment = second - whole.firsts[i] * (whole.firsts[j] / ratio)
@@ -153,12 +166,16 @@ class Covariance(_OfMoments):
         return whole.weight > self.ddof
 
     def finish(self, whole: Moments, parameter: PyTree) -> jax.Array:
-        return self.central_moments(whole)[0] / self._freedom(whole)
+        return self._after_ddof(whole, self.central_moments(whole)[0], lambda share: share)
 
-    def _freedom(self, whole: Moments) -> jax.Array:
-        """The share of the weight that is left after `ddof`."""
+    def _after_ddof(
+        self, whole: Moments, y: jax.Array, power: Callable[[jax.Array], jax.Array]
+    ) -> jax.Array:
+        """y over a power of the share of the weight that is left after `ddof`."""
+        if not (self.weighted or self.ddof):
+            return y
         left = (whole.weight - self.ddof) / _divisor(whole.weight)
-        return jnp.where(self.is_defined(whole), left, 1)
+        return y / power(select(self.is_defined(whole), left, 1))
 
 
 @dataclass(frozen=True)
@@ -170,7 +187,7 @@ class Variance(Covariance):
 class StandardDeviation(Variance):
     def finish(self, whole: Moments, parameter: PyTree) -> jax.Array:
         # The variance itself may overflow.
-        return _root(self.central_moments(whole)[0]) / jnp.sqrt(self._freedom(whole))
+        return self._after_ddof(whole, _root(self.central_moments(whole)[0]), lax.sqrt)
 
 
 @dataclass(frozen=True)
@@ -197,9 +214,9 @@ class Correlation(_OfMoments):
 
 def _divisor(weight: jax.Array) -> jax.Array:
     """What turns a part's sums into its averages. It counts as a constant."""
-    return lax.stop_gradient(jnp.where(weight == 0, 1, weight))
+    return lax.stop_gradient(select(weight != 0, weight, 1))
 
 
 def _root(x: jax.Array) -> jax.Array:
     """The square root, whose derivative at 0 is 0."""
-    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
+    return select(x != 0, lax.sqrt(select(x != 0, x, 1)), 0)

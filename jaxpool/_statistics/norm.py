@@ -53,7 +53,7 @@ class Norm(MergedStatistic[Powers]):
         return Powers(cells.x, None if self.compact else cells.weights)
 
     def combine(self, parts: Parts[Powers], parameter: PyTree) -> Powers:
-        greatest = parts.greatest(lambda part: part.scale)
+        greatest = parts.greatest(lambda part, _: part.scale)
         scale = jnp.where((greatest > 0) & (greatest < np.inf), greatest, 1)
 
         def power(part: Powers, per_window: PyTree) -> jax.Array:

@@ -39,7 +39,7 @@ class Softmax(WithTemperature[Attention]):
         def weighted(part: Attention, per_window: PyTree) -> jax.Array:
             return _share(part, *per_window) * _mean(part)
 
-        shift = parts.greatest(lambda part: part.shift)
+        shift = parts.greatest(lambda part, _: part.shift)
         total = parts.total(lambda part, w: relative_total(part, *w), (shift, parameter))
         return Attention(shift, total, parts.total(weighted, (shift, total, parameter)))
 
@@ -53,6 +53,9 @@ class Softmax(WithTemperature[Attention]):
     def is_defined(self, whole: Attention) -> jax.Array:
         return whole.total != 0
 
+    def finish_vjp(self, whole: Attention, cotangent: jax.Array, parameter: PyTree) -> Cotangents:
+        return {"mean": cotangent}
+
     def combine_vjp(
         self, part: Attention, whole: Attention, cotangents: Cotangents, parameter: PyTree
     ) -> Cotangents:
@@ -61,7 +64,9 @@ class Softmax(WithTemperature[Attention]):
         # Halved, so that the difference can't overflow.
         gap = _mean(part) / 2 - whole.mean / 2
         gap = jnp.where(part.shift < whole.shift - 1000 * parameter, 0, gap)  # whose share is 0
-        of_shift = cotangents["shift"] + gap * (2 / parameter * cotangents["mean"])
+        of_shift = gap * (2 / parameter * cotangents["mean"])
+        if "shift" in cotangents:
+            of_shift += cotangents["shift"]
         if part.mean is None:
             return {"shift": share * (of_shift + cotangents["mean"])}
         return {"shift": share * of_shift, "mean": share * cotangents["mean"]}

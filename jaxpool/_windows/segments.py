@@ -17,6 +17,7 @@ from jaxpool._planning.plan import INPUT, Algebra, Builder, Plan, Read
 from jaxpool._planning.target import Target
 from jaxpool._ranking.base import Ranking
 from jaxpool._ranking.one_pass import OnePass
+from jaxpool._ranking.sorted_segments import SortedSegments
 from jaxpool._staging.by_id import by_id
 from jaxpool._types import PyTree
 from jaxpool._windows.base import Windows
@@ -74,7 +75,10 @@ class SegmentWindows(Windows):
         return builder.plan()
 
     def ranking(self, target: Target) -> Ranking:
-        return OnePass(target, (self._kernel(target),))
+        kernels = (self._kernel(target),)
+        if self.ids.size != self.most_cells:  # some rows have their own
+            return OnePass(target, kernels)
+        return SortedSegments(target, kernels, pooled=self.pooled, ids=self.ids)
 
     def batch_shape(self, rank: int) -> Shape:
         shape = list(self.ids.shape)

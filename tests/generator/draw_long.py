@@ -67,11 +67,11 @@ def many_bins(rng, statistic):
 
 
 def segments(rng, statistic):
-    length, count = _between(rng, 4_000, 1_000_000), int(rng.integers(1, 4))
+    length, count = _between(rng, 4_000, 1_000_000), pick(rng, 1, 3, 50)
     shape, axes = _layout(rng, length)
 
     def arrays(rng):
-        return {"ids": rng.integers(-1, count, length, np.int32)}
+        return {"ids": rng.integers(-1, min(count, 3), length, np.int32)}
 
     spelling, result = f"jp.{{}}_pool(x, jp.Segments(ids, {count})", resized(shape, axes, [count])
     cells = partial(oracle.segments, shape, axes)
