@@ -65,7 +65,7 @@ class Scatter(Kernel):
         filler: PyTree = None,
     ) -> T:
         counts = [dimension.count for dimension in self.pooled]
-        place = (self.ids, min(self._axes), math.prod(counts))
+        place = (self.ids, min(self._axes), self._count)
         take = take_along if filler is None else self.by_id.take
         terms = self._terms(term, cells, per_window, filler, take)
         values = terms(lambda whole: whole)
@@ -91,9 +91,12 @@ class Scatter(Kernel):
     def _axes(self) -> Shape:
         return tuple(dimension.axis for dimension in self.pooled)
 
+    @property
+    def _count(self) -> int:
+        return math.prod(dimension.count for dimension in self.pooled)
+
     def _kept(self, ids: jax.Array) -> jax.Array:
-        count = math.prod(dimension.count for dimension in self.pooled)
-        return ids < jnp.asarray(count).astype(ids.dtype)
+        return ids < jnp.asarray(self._count).astype(ids.dtype)
 
     def _terms(
         self,
@@ -109,12 +112,11 @@ class Scatter(Kernel):
         taps = positions(self.ids.ndim, axis, self.tap_count, self.tap_dtype)
 
         def of_rows(cut: Callable[[PyTree], PyTree]) -> PyTree:
+            def per_cell(x: jax.Array) -> jax.Array:
+                return take(x, ids, axis) if x.shape[axis] == self._count else x
+
             ids, numbers, held = cut((self.ids, taps, cells))
             held = held if filler is None else or_filler(self._kept(ids), held, filler)
-            return term(
-                numbers,
-                held,
-                jax.tree.map(lambda x: take(x, ids, axis) if x.shape[axis] != 1 else x, per_window),
-            )
+            return term(numbers, held, jax.tree.map(per_cell, per_window))
 
         return of_rows

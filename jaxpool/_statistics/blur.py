@@ -58,14 +58,14 @@ class LongBlur(MergedStatistic[WeightedMean]):
         return WeightedMean(0 * cells.weights, cells.weights, cells.x)
 
     def combine(self, parts: Parts[WeightedMean], parameter: PyTree) -> WeightedMean:
-        top = parts.greatest(lambda part: part.exponent).clip(
+        top = parts.greatest(lambda part, _: part.exponent).clip(
             self.empty_summary(np.dtype(float)).exponent
         )
         total = parts.total(lambda part, top: _share(part, top, 1), top)
         mantissa, shift = jnp.frexp(lax.stop_gradient(total))
         weight = (top + shift.astype(top.dtype), mantissa)
         # Until the windows weigh it, a share may be far above 1. Large values need room for that.
-        room = jnp.where(parts.greatest(lambda part: abs(part.mean)) > 2.0**64, 2.0**32, 1)
+        room = jnp.where(parts.greatest(lambda part, _: abs(part.mean)) > 2.0**64, 2.0**32, 1)
         divisor = (weight[0], mantissa * room)
         mean = parts.total(lambda part, divisor: _share(part, *divisor) * part.mean, divisor)
         return WeightedMean(*weight, mean * room)
