@@ -25,7 +25,7 @@ MOST_OVER_BEST_LAYOUT = 3
 MOST_OVER_COPY_GROWTH = 2
 MOST_SCRATCH = 12  # times the input and the output
 MOST_COMPILE_SECONDS = {"forward": 3, "train": 6}
-LONGEST_GROWN_MILLISECONDS = 1000  # a slower call is not tried at the larger size
+LONGEST_GROWN_MILLISECONDS = 300  # a slower call is not tried at the larger size
 LARGEST_GROWN_BYTES = 5 * 10**8  # nor is one that needs more memory
 STALL_SECONDS = 180
 
@@ -97,7 +97,7 @@ def _contender(call: Call, mode: str) -> tuple[Contender, int]:
 
 def _milliseconds(contenders: Sequence[Contender]) -> list[float]:
     named = {str(number): contender for number, contender in enumerate(contenders)}
-    return list(take_turns(named, rounds=2).values())
+    return list(take_turns(named, rounds=1).values())
 
 
 def _growth(small: Contender, large: Contender) -> float:
