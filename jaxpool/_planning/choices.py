@@ -73,6 +73,10 @@ def finds_ranks_by_wavelet(target: Target, window: int) -> bool:
     return window > target.thresholds.searched_taps
 
 
+def segment_block(target: Target) -> int:
+    return target.thresholds.segment_block
+
+
 def rows_at_once(target: Target, rows: int, cells: int, segments: int) -> int | None:
     """How many rows that share their segments to rank in one step, if to sort the cells at all."""
     limits = target.thresholds

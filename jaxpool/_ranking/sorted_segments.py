@@ -21,7 +21,7 @@ from jaxpool._arrays.slicing import merge_axes, replaced, select, split_axis
 from jaxpool._geometry import Dimension
 from jaxpool._kernels.base import Monoid, Term
 from jaxpool._kernels.scatter import SCATTERS
-from jaxpool._planning.choices import rows_at_once
+from jaxpool._planning.choices import rows_at_once, segment_block
 from jaxpool._ranking.base import Ranks
 from jaxpool._ranking.bisection import by_bisection
 from jaxpool._ranking.keys import from_ranked_keys, key_limits, to_keys
@@ -72,7 +72,7 @@ class SortedSegments(OnePass):
         axis, count, rows = min(axes), math.prod(counts), x.size // self.ids.size
         if (at_once := rows_at_once(self.target, rows, self.ids.size, count)) is None:
             return super().select(x, mask, ranks)
-        blocks = _blocks(self.ids.ravel(), count, self.target.thresholds.segment_block)
+        blocks = _blocks(self.ids.ravel(), count, segment_block(self.target))
         by_window = [lax.broadcast_to_rank(jnp.asarray(rank), x.ndim) for rank in ranks.by_window]
         x, mask, by_window = jax.tree.map(lambda x: merge_axes(x, axes), (x, mask, by_window))
         along = max((a for a in range(x.ndim) if a != axis), key=lambda a: x.shape[a])
