@@ -13,6 +13,7 @@ _LOOPS = {
     "unrolled_gathers": 2,
     "unrolled_fold_steps": 3,
     "unrolled_rank_taps": 5,
+    "unrolled_levels": 2,
     "network_taps": 3,
     "tiled_overlap": 1,
     "keys_at_once": 8,

@@ -35,6 +35,7 @@ class CpuThresholds(Thresholds):
     keys_at_once: int | None = 2**14
     sorted_keys_at_once: int | None = 2**18
     boxes_at_once: int | None = 1
+    unrolled_levels: int | None = 3
     nodes_at_once: int = 1
     scattered_at_once: int | None = 2**20
     joined_pyramid_rows: int = 2**30

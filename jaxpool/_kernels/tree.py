@@ -12,9 +12,10 @@ from jax import lax
 
 from jaxpool._arrays.indexing import take_along
 from jaxpool._arrays.scatter_sum import ById
-from jaxpool._arrays.slicing import select
-from jaxpool._geometry import Dimension, Shape
+from jaxpool._arrays.slicing import section, select
+from jaxpool._geometry import Dimension, Shape, Sweep
 from jaxpool._kernels.base import Combine, Kernel, Term, or_filler
+from jaxpool._kernels.slices import Slices
 from jaxpool._types import Number, PyTree
 
 T = TypeVar("T")
@@ -22,6 +23,76 @@ T = TypeVar("T")
 BRANCH_BITS = 2
 BRANCHES = 2**BRANCH_BITS  # the children of a node
 _PER_END = BRANCHES - 1  # the most nodes that one end of a range takes from a level
+NODES_PER_LEVEL = 2 * _PER_END
+
+
+@dataclass(frozen=True)
+class UpperLevels(Kernel):
+    """The parents of the nodes in several levels of a tree, which are laid end to end.
+
+    Attributes:
+        dimension: The axis. Its windows are the nodes of every level but the first.
+        levels: How many nodes each level has.
+    """
+
+    dimension: Dimension
+    levels: Shape
+
+    @property
+    def dimensions(self) -> tuple[Dimension]:
+        return (self.dimension,)
+
+    @property
+    def tap_count(self) -> int:
+        return BRANCHES
+
+    @property
+    def may_be_empty(self) -> bool:
+        return False
+
+    @property
+    def reduction(self) -> str | None:
+        return None
+
+    def fold(
+        self,
+        term: Term[T],
+        combine: Combine[T],
+        identity: PyTree,
+        cells: PyTree,
+        per_window: PyTree = None,
+        filler: PyTree = None,
+    ) -> T:
+        return self._slices.fold(term, combine, identity, self._children(cells), per_window, filler)
+
+    def spread(
+        self, term: Term[T], per_window: PyTree, cells: PyTree = None, filler: PyTree = None
+    ) -> T:
+        def in_levels(x: jax.Array) -> jax.Array:
+            pieces = jnp.split(x, np.cumsum(self._with_parents[:-2]), axis)
+            pieces = (section(x, axis, 0, n, 0) for x, n in zip(pieces, self.levels, strict=False))
+            return section(jnp.concatenate(list(pieces), axis), axis, 0, self.dimension.length, 0)
+
+        axis = self.dimension.axis
+        found = self._slices.spread(term, per_window, self._children(cells), filler)
+        return jax.tree.map(in_levels, found)
+
+    @property
+    def _with_parents(self) -> list[int]:
+        """How many nodes of each level have a parent. Up to three at its end don't."""
+        return [BRANCHES * (nodes // BRANCHES) for nodes in self.levels]
+
+    @property
+    def _slices(self) -> Slices:
+        axis, count = self.dimension.axis, self.dimension.count
+        return Slices((Sweep(axis, BRANCHES * count, count, BRANCHES, BRANCHES, 1, 0),))
+
+    def _children(self, cells: PyTree) -> PyTree:
+        axis, origins = self.dimension.axis, np.cumsum([0, *self.levels]).tolist()
+        spans = list(zip(origins, self._with_parents[:-1], strict=False))
+        return jax.tree.map(
+            lambda x: jnp.concatenate([section(x, axis, *span, 0) for span in spans], axis), cells
+        )
 
 
 class _Node(NamedTuple):
@@ -46,7 +117,8 @@ class Tree(Kernel):
         starts: Where each range starts, in cells of the axis.
         stops: Where each stops, likewise.
         by_id: The scatter for the backward pass.
-        nodes_at_once: How many of each range's nodes share one scatter.
+        nodes_at_once: How many of each range's nodes share one scatter: all, or a divisor of
+            `NODES_PER_LEVEL`.
     """
 
     dimension: Dimension
@@ -62,7 +134,7 @@ class Tree(Kernel):
 
     @property
     def tap_count(self) -> int:
-        return 2 * _PER_END * len(self.levels)
+        return NODES_PER_LEVEL * len(self.levels)
 
     @property
     def reduction(self) -> str | None:
@@ -83,7 +155,7 @@ class Tree(Kernel):
             return jax.tree.map(functools.partial(select, node.taken), terms, identity)
 
         def of_level(level: jax.Array) -> T:
-            return functools.reduce(combine, (of_node(level, j) for j in range(2 * _PER_END)))
+            return functools.reduce(combine, (of_node(level, j) for j in range(NODES_PER_LEVEL)))
 
         return self._loop(of_level, 1, combine, identity)
 
@@ -93,16 +165,19 @@ class Tree(Kernel):
         axis, length = self.dimension.axis, self.dimension.length
 
         def of_node(number: jax.Array) -> tuple[jax.Array, T]:
-            node = self._node(*divmod(number, 2 * _PER_END))
+            node = self._node(*divmod(number, NODES_PER_LEVEL))
             terms = term(node.tap, self._read(cells, node, filler), per_window)
             return select(node.taken, node.position, length), terms
 
         def of_step(step: jax.Array) -> T:
-            each = (of_node(step * self.nodes_at_once + j) for j in range(self.nodes_at_once))
-            at, terms = jax.tree.map(lambda *pieces: jnp.concatenate(pieces, axis), *each)
+            numbers = step * self.nodes_at_once + lax.iota(np.int32, self.nodes_at_once)
+            each = jax.vmap(of_node, out_axes=axis)(numbers)
+            at, terms = jax.tree.map(lambda x: lax.collapse(x, axis, axis + 2), each)
             return jax.tree.map(lambda x: self.by_id.add_up(x, at, axis, length), terms)
 
-        steps = 2 * _PER_END // self.nodes_at_once
+        if self.nodes_at_once == self.tap_count:
+            return of_step(jnp.zeros((), np.int32))
+        steps = NODES_PER_LEVEL // self.nodes_at_once
         return self._loop(of_step, steps, functools.partial(jax.tree.map, lax.add), 0)
 
     def _loop(

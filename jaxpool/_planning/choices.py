@@ -11,6 +11,7 @@ from jaxpool._kernels.base import Kernel
 from jaxpool._kernels.blocks import Blocks
 from jaxpool._kernels.loop import Loop
 from jaxpool._kernels.slices import Slices
+from jaxpool._kernels.tree import NODES_PER_LEVEL
 from jaxpool._kernels.whole import Whole
 from jaxpool._planning.footprints import runs
 from jaxpool._planning.plan import SUM, Builder
@@ -132,8 +133,18 @@ def may_drift(target: Target, terms: Number) -> bool:
     return not _at_most(terms, target.thresholds.longest_run)
 
 
-def nodes_at_once(target: Target) -> int:
-    return target.thresholds.nodes_at_once
+def unrolled_levels(target: Target, levels: int) -> int:
+    """How many of a tree's levels get a pass each. A loop over fewer than two gains nothing."""
+    most = target.thresholds.unrolled_levels
+    return levels if most is None or levels < most + 2 else most
+
+
+def nodes_at_once(target: Target, ranges: int, cells: int, levels: int) -> int:
+    """Each scatter fills an array of all the nodes, so it should take about as many terms."""
+    fitting = (
+        n for n in (levels * NODES_PER_LEVEL, NODES_PER_LEVEL) if _at_most(n * ranges, cells)
+    )
+    return next(fitting, target.thresholds.nodes_at_once)
 
 
 def steps_per_loop(target: Target) -> int:

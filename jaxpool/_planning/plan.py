@@ -57,10 +57,15 @@ class Read(NamedTuple):
 
 @dataclass(frozen=True)
 class Pass:
-    """The making of one array, from reads in scan order. Pass `i` makes array `i + 1`."""
+    """The making of one array, from reads in scan order. Pass `i` makes array `i + 1`.
+
+    With several `turns`, it reads the array before it joined to its own, and runs that many times.
+    Each turn settles one more level of a tree, and the program holds only one.
+    """
 
     reads: tuple[Read, ...]
     shape: Shape
+    turns: int = 1
 
     @property
     def tap_count(self) -> int:
@@ -135,10 +140,10 @@ class Builder:
     def shape_of(self, array: int) -> Shape:
         return self.shape if array == INPUT else self.passes[array - 1].shape
 
-    def add(self, *reads: Read) -> int:
+    def add(self, *reads: Read, turns: int = 1) -> int:
         """Adds a pass, and returns the number of the array that it makes."""
         counts = {dimension.axis: dimension.count for dimension in reads[0].kernel.dimensions}
-        self.passes.append(Pass(reads, resized(self.shape_of(reads[0].source), counts)))
+        self.passes.append(Pass(reads, resized(self.shape_of(reads[0].source), counts), turns))
         return len(self.passes)
 
     def elements_after(self, array: int, axis: int) -> int:

@@ -17,6 +17,8 @@ class Thresholds:
         unrolled_gathers: The most taps of a bin, or points of a box's bin, that get a gather each.
         unrolled_fold_steps: The most steps of `fold_pool` that run without a loop.
         unrolled_rank_taps: The most taps that a search for a rank reads without a loop.
+        unrolled_levels: How many levels of a tree over ranges are built without a loop, or None
+            for all. At least 2.
         network_taps: The most taps that a sorting network ranks.
         tiled_overlap: Longer windows along one axis are ranked by tiles, if more than this many
             read each cell.
@@ -37,7 +39,7 @@ class Thresholds:
         scattered_at_once: How many values of a scatter a loop takes in one step, or None
             for no loop.
         nodes_at_once: How many of the six nodes that a range takes from a level of its tree share
-            one scatter. It must divide six.
+            one scatter, if the ranges are many. It must divide six.
         flat_elements: An array with fewer elements may be indexed flat, in int32.
         boxes_at_once: How many boxes a loop over regions takes in one step, or None for all.
         joined_pyramid_rows: The most rows of a pyramid's smaller levels that are copied into one
@@ -52,6 +54,7 @@ class Thresholds:
     unrolled_gathers: int = 16
     unrolled_fold_steps: int = 27
     unrolled_rank_taps: int = 128
+    unrolled_levels: int | None = None
     network_taps: int = 32
     tiled_overlap: int = 16
     keys_at_once: int | None = None

@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 
 from jaxpool._arrays.slicing import replaced, section, sections
+from jaxpool._geometry import Dimension
 from jaxpool._kernels.base import Kernel
 from jaxpool._planning.plan import INPUT, Pass, Plan, Visit
 from jaxpool._planning.target import Target
@@ -21,14 +22,40 @@ T = TypeVar("T")
 
 
 def forward(
-    plan: Plan, target: Target, x: T, run: Callable[[int, Pass, list[tuple[Visit, T]]], T]
+    plan: Plan,
+    target: Target,
+    x: T,
+    run: Callable[[int, Pass, list[tuple[Visit, T]]], T],
+    takes_notes: bool = False,
 ) -> list[T]:
-    """Makes every array from the input on, as `run(its number, its pass, visits and sources)`."""
+    """Makes every array from the input on, as `run(its number, its pass, visits and sources)`.
+
+    If `run` keeps arrays that it doesn't return, it `takes_notes`, and no pass ends in a loop.
+    """
     arrays = [target.fence_at("input", plan, x)]
     for number, step in enumerate(plan.passes, 1):
-        made = run(number, step, [(v, source_of(v, arrays)) for v in plan.visits(number)])
+
+        def turn(*own: T, number: int = number, step: Pass = step) -> T:
+            so_far = [*arrays, *own]
+            return run(number, step, [(v, source_of(v, so_far)) for v in plan.visits(number)])
+
+        if step.turns == 1:
+            made = turn()
+        else:
+            (along,) = step.reads[0].kernel.dimensions
+            start = jax.tree.map(functools.partial(_zeros_for, along), arrays[-1])
+            made = _repeated(turn, start, step.turns - takes_notes)
+            made = turn(made) if takes_notes else made
         arrays.append(made if number == len(plan.passes) else target.fence(made))
     return arrays
+
+
+def _zeros_for(along: Dimension, x: jax.Array) -> jax.Array:
+    return jnp.zeros_like(x, shape=replaced(x.shape, along.axis, along.count))
+
+
+def _repeated(turn: Callable[[T], T], start: T, times: int) -> T:
+    return lax.scan(lambda state, _: (turn(state), None), start, length=times)[0]
 
 
 def source_of(visit: Visit, arrays: Sequence[T]) -> T:
@@ -61,6 +88,10 @@ def backward(
         for visit in plan.visits(result):
             if INPUT in visit.sources and len(plan.readers(INPUT)) == 1:
                 visit = visit._replace(kernel=visit.kernel.rounding_to(dtype))
+            if plan.passes[result - 1].turns > 1:
+                cotangents[result], found = _down_a_tree(plan, visit, spread, cotangents[result])
+                pending[result - 1].append(found)
+                continue
             found = spread(visit, cotangents[result])
             if target.sharding == "automatic":
                 like_windows = functools.partial(_sharded_like, visit.kernel, cotangents[result])
@@ -72,6 +103,21 @@ def backward(
         cotangents[result - 1] = total if result - 1 == INPUT else target.fence(total)
     gradient = jax.tree.map(lambda x: x.astype(dtype), cotangents[INPUT])
     return cotangents | {INPUT: target.fence_at("gradient", plan, gradient)}
+
+
+def _down_a_tree(
+    plan: Plan, visit: Visit, spread: Callable[[Visit, PyTree], PyTree], direct: PyTree
+) -> tuple[PyTree, PyTree]:
+    """The whole cotangent of a pass with turns, and that which it gives the array before it."""
+
+    def turn(state: PyTree) -> PyTree:
+        below, own = _pieces(plan, visit, spread(visit, state[0]))
+        return jax.tree.map(lax.add, direct, own), below
+
+    axis = visit.kernel.dimensions[0].axis
+    below = Dimension(axis, 0, plan.passes[visit.result - 2].shape[axis])
+    start = direct, jax.tree.map(functools.partial(_zeros_for, below), direct)
+    return _repeated(turn, start, plan.passes[visit.result - 1].turns)
 
 
 def _pieces(plan: Plan, visit: Visit, joined: PyTree) -> list[PyTree]:

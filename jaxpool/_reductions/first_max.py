@@ -74,15 +74,14 @@ class _FirstMax(Selection):
         by_index = self.windows.ties_by_index(x.ndim)
 
         def solve(plan: Plan, cells: Candidates) -> PyTree:
-            taps = []
+            taps = {}
 
             def run(number: int, step: Pass, sources: Sources) -> Candidates:
-                winners, found = first_best(step, sources, self.greatest, by_index, target)
-                taps.append(found)
+                winners, taps[number] = first_best(step, sources, self.greatest, by_index, target)
                 return winners
 
-            values, _, indices = walk.forward(plan, target, cells, run)[-1]
-            return values, indices if self.with_indices else None, taps
+            values, _, indices = walk.forward(plan, target, cells, run, takes_notes=True)[-1]
+            return values, indices if self.with_indices else None, list(taps.values())
 
         cells, plan = Candidates(x, operands), self._plan(target)
         if self.with_indices or by_index:

@@ -1,6 +1,7 @@
 """Ranges: along one axis, each window has its own ends."""
 
 import dataclasses
+import itertools
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -12,8 +13,8 @@ from jaxpool._arrays.integers import clipped
 from jaxpool._arrays.slicing import rank_of, replaced, stretched
 from jaxpool._geometry import Dimension, Shape, Sweep
 from jaxpool._kernels.slices import Slices
-from jaxpool._kernels.tree import BRANCHES, Tree
-from jaxpool._planning.choices import nodes_at_once
+from jaxpool._kernels.tree import BRANCHES, Tree, UpperLevels
+from jaxpool._planning.choices import nodes_at_once, unrolled_levels
 from jaxpool._planning.plan import INPUT, Algebra, Builder, Plan, Read
 from jaxpool._planning.target import Target
 from jaxpool._ranking.base import Ranking
@@ -67,18 +68,22 @@ class RangeWindows(Windows):
     def plan(self, shape: Shape, algebra: Algebra, target: Target) -> Plan:
         """Builds the levels of a tree over the cells, and then reads every range from those."""
         builder, (axis,), length = Builder(shape, algebra), self.axes, self.dimension.length
-        # The lowest level is a pass too, so that all levels hold the same kind of summary.
         levels = [length]
-        first = level = builder.add(Read(Slices((Sweep(axis, length, length, 1, 1, 1, 0),)), INPUT))
         while levels[-1] >= BRANCHES:
-            parents = Sweep(axis, levels[-1], levels[-1] // BRANCHES, BRANCHES, BRANCHES, 1, 0)
-            level = builder.add(Read(Slices((parents,)), level))
-            levels.append(parents.count)
+            levels.append(levels[-1] // BRANCHES)
+        unrolled = unrolled_levels(target, len(levels))
+        # The lowest level is a pass too, so that all levels hold the same kind of summary.
+        first = last = builder.add(Read(Slices((Sweep(axis, length, length, 1, 1, 1, 0),)), INPUT))
+        for children, parents in itertools.pairwise(levels[:unrolled]):
+            sweep = Sweep(axis, children, parents, BRANCHES, BRANCHES, 1, 0)
+            last = builder.add(Read(Slices((sweep,)), last))
+        if len(upper := tuple(levels[unrolled - 1 :])) > 1:
+            kernel = UpperLevels(Dimension(axis, sum(upper), sum(upper[1:])), upper)
+            last = builder.add(Read(kernel, last, joined=2), turns=len(upper) - 1)
         nodes = Dimension(axis, sum(levels), self.dimension.count)
-        tree = Tree(
-            nodes, tuple(levels), self.starts, self.stops, by_id(target), nodes_at_once(target)
-        )
-        builder.add(Read(tree, first, joined=len(levels)))
+        at_once = nodes_at_once(target, self.dimension.count, length, len(levels))
+        tree = Tree(nodes, tuple(levels), self.starts, self.stops, by_id(target), at_once)
+        builder.add(Read(tree, first, joined=last - first + 1))
         return builder.plan()
 
     def ranking(self, target: Target) -> Ranking:
