@@ -106,10 +106,15 @@ class Sweep(Dimension):
         """The same windows, over an axis that is cropped and padded to their span."""
         return dataclasses.replace(self, length=self.span, start=0)
 
+    def tightened(self) -> "Sweep":
+        """The same windows. A lone one's stride means nothing, but a kernel would pad to it."""
+        lone = self.count == 1 and not is_symbolic_dim(self.extent)
+        return dataclasses.replace(self, stride=min(self.stride, self.extent)) if lone else self
+
     def trimmed(self) -> "Sweep":
         """The same windows, less the leading and trailing taps that never reach a real cell."""
         if self.symbolic or self.whole:
-            return self
+            return self.tightened()
         last_start = self.start + (self.count - 1) * self.stride
         first = min(max(0, ceil_div(-last_start, self.dilation)), self.window - 1)
         stop = min(self.window, ceil_div(self.length - self.start, self.dilation))

@@ -74,7 +74,7 @@ def parse_sliding(
             continue
         extent = (k - 1) * d + 1
         before, after = padding_pair(entry, n, extent, s)
-        count = _window_count(n, before, n + before + after - extent, s, ceil_mode)
+        count = window_count(n, before, n + before + after - extent, s, ceil_mode)
         if count == 0:
             dilated = f" with dilation {d} ({extent} cells)" if extent != k else ""
             fix = (
@@ -86,8 +86,7 @@ def parse_sliding(
                 f"window {k}{dilated} does not fit axis {axis} (length {n}, padding "
                 f"{before}+{after}) of shape {shape}.\nAdd padding, or {fix}."
             )
-        # A lone window's stride means nothing, but the backward pass would pad to it.
-        sweeps.append(Sweep(axis, n, count, k, min(s, extent) if count == 1 else s, d, -before))
+        sweeps.append(Sweep(axis, n, count, k, s, d, -before))
         pairs.append((before, after))
     modes = tuple(map(_parse_pad_mode, per_axis("pad_mode", pad_mode, pooled), sweeps, pairs))
     parsed = kind(tuple(sweeps), tuple(pairs), modes, _parse_footprint(footprint, windows))
@@ -218,7 +217,7 @@ def _padding_entry(entry: str | Int | Sequence[Int], given: Padding) -> str | tu
     return before, after
 
 
-def _window_count(length: int, before: int, room: int, stride: int, ceil_mode: bool) -> int:
+def window_count(length: int, before: int, room: int, stride: int, ceil_mode: bool) -> int:
     """How many windows there are, if one can move `room` cells from its first position."""
     count = room // stride + 1
     if ceil_mode:

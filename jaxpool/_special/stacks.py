@@ -41,7 +41,7 @@ def stack_windows(
 def _stacked(target: Target, windows: SlidingWindows, x: jax.Array) -> jax.Array:
     """Axis by axis, so that the program grows with the sum of the window's sides at most."""
     rank = x.ndim
-    for s in windows.sweeps:
+    for s in windows.tightened().sweeps:
         if s.whole:
             x = jnp.expand_dims(jnp.moveaxis(x, s.axis, -1), s.axis)
         elif stacks_by_blocks(target, s):

@@ -91,10 +91,13 @@ class SlidingWindows(Windows):
     def fills_every_tap(self) -> bool:
         return bool(self.borders) and self._filled().inside
 
+    def tightened(self) -> Self:
+        return dataclasses.replace(self, sweeps=tuple(sweep.tightened() for sweep in self.sweeps))
+
     def trimmed(self) -> Self:
         """The same windows less the taps that never reach a cell, unless their places matter."""
         if self.footprint is not None or self.borders:
-            return self
+            return self.tightened()
         return dataclasses.replace(self, sweeps=tuple(sweep.trimmed() for sweep in self.sweeps))
 
     def padded(self) -> Self:
@@ -217,7 +220,7 @@ class BinomialWindows(SlidingWindows):
     """Sliding windows whose sums weigh each axis's taps by the binomial distribution."""
 
     def trimmed(self) -> Self:
-        return self
+        return self.tightened()
 
     def _add_passes(self, rule: Rule, source: int) -> None:
         add_binomial(rule, source, self.sweeps)

@@ -23,9 +23,20 @@ class UntranslatableError(Exception):
     """Says why, as the end of a sentence, and then what to do."""
 
 
+class _Unmatched(str):
+    """An operator's name that equals no other string, so that jax2onnx's optimiser passes over it.
+
+    That optimiser cancels a `Transpose` or a `Reshape` against a later one, across the elementwise
+    nodes between them. It overlooks the other operands of those, and the outputs and subgraphs
+    that read them. The file holds the plain name, and a runtime's optimiser cancels them safely.
+    """
+
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__  # type: ignore
+
+
 def _in_older_opsets(node: ir.Node) -> bool:
     """Whether it is part of a plain pool, which those state in the same way."""
-    plain = node.op_type == "Transpose" or node.op_type.endswith("Pool")
+    plain = node.op_type.endswith(("Transpose", "Pool"))
     return plain and "dilations" not in node.attributes
 
 
@@ -104,6 +115,7 @@ class Graph:
     ) -> None:
         given = {name: int(x) if isinstance(x, np.integer) else x for name, x in given.items()}
         attributes = ir.convenience.convert_attributes(given)
+        operator = _Unmatched(operator) if operator in ("Reshape", "Transpose") else operator
         node = ir.Node("", operator, inputs, attributes, outputs=outputs, name=self._name())
         self._nodes.append(node)
 
@@ -206,7 +218,8 @@ class Graph:
             case ast.Call(ast.Name("mod" | "max" | "min" as name), operands):
                 combine = functools.partial(self.op, name.capitalize())
                 return functools.reduce(combine, map(self._length, operands))
-        raise NotImplementedError(
-            f"no input of the ONNX graph has the symbolic length {ast.unparse(formula)}.\n"
-            "Give that length to an axis of an input, or make it a number."
+        raise UntranslatableError(
+            f"it needs the dynamic length {ast.unparse(formula)}, which no input of its graph has. "
+            "The body of an @onnx_function sees only that function's own inputs.\nRemove that "
+            "decorator, give the length to an axis of an input, or make it a number."
         )

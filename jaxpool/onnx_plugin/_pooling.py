@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jax.export import is_symbolic_dim
 
+from jaxpool._checks.sliding import window_count
 from jaxpool._dtypes import is_float
 from jaxpool._geometry import Shape, Sweep, ceil_div
 from jaxpool._planning.targets import SLICES
@@ -29,6 +30,7 @@ from jaxpool.onnx_plugin._sealed import PoolingNode, sealed
 PLANNED = dataclasses.replace(SLICES, name="onnx slices", drops_nan=frozenset({"reduce"}))
 
 _MOST_AXES = 3  # ONNX Runtime's limit
+_LONGEST_STRIDE = 2**31 - 1
 _FLOATS = ("float16", "float32")
 
 
@@ -110,12 +112,17 @@ def _node(statistic: Statistic, windows: SlidingWindows, dtype: np.dtype) -> Poo
     if (attributes := _padding_attributes(sweeps, padding)) is None:
         return None
     attributes["kernel_shape"] = [sweep.window for sweep in sweeps]
-    attributes["strides"] = [sweep.stride for sweep in sweeps]
+    attributes["strides"] = [min(sweep.stride, _LONGEST_STRIDE) for sweep in sweeps]
     if any(sweep.dilation > 1 for sweep in sweeps):
         attributes["dilations"] = [sweep.dilation for sweep in sweeps]
     if isinstance(statistic, Mean):
         attributes["count_include_pad"] = int(statistic.count_padding)
     return PoolingNode(operator, axes, attributes)
+
+
+def _may_miss(sweep: Sweep, padding: Shape) -> bool:
+    """Whether a window may hold no cell, where the padding is shorter than a window."""
+    return sweep.dilation > 1 and sum(padding) > 0 if sweep.symbolic else sweep.may_be_empty
 
 
 def _padding_attributes(
@@ -132,8 +139,11 @@ def _padding_attributes(
                 ):
                     return {"auto_pad": name}
         return None
-    if any(max(pair) >= s.window or (not s.symbolic and s.may_be_empty) for s, pair in along):
+    if any(max(pair) >= s.window or _may_miss(s, pair) for s, pair in along):
         return None
-    floors = all(s.count == (s.length + sum(pair) - s.extent) // s.stride + 1 for s, pair in along)
     pads = [pair[side] for side in (0, 1) for pair in padding]
-    return {"pads": pads, "ceil_mode": int(not floors)}
+    for ceil_mode in (False, True):
+        rooms = ((s, pair[0], s.length + sum(pair) - s.extent) for s, pair in along)
+        if all(s.count == window_count(s.length, *room, s.stride, ceil_mode) for s, *room in rooms):
+            return {"pads": pads, "ceil_mode": int(ceil_mode)}
+    return None

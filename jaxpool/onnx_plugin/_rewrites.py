@@ -16,10 +16,14 @@ from jax import lax
 from jax.core import max_dim, min_dim
 from jax.export import is_symbolic_dim
 
-from jaxpool._arrays.slicing import replaced, section
-from jaxpool._dtypes import is_float, limits
+from jaxpool._arrays.slicing import merge_axes, pad, replaced, section
+from jaxpool._dtypes import is_float, limits, widen
+from jaxpool._geometry import ceil_div
 from jaxpool.onnx_plugin import _bits, _indexing
 from jaxpool.onnx_plugin._node import node
+
+_RUN = 128  # the most floats that one ReduceSum adds
+_DYNAMIC_LEVELS = 4  # of such runs, before a last one: enough for 2**35 terms
 
 
 def _integer_pow(x: jax.Array, *, y: int) -> jax.Array:
@@ -126,6 +130,29 @@ def _bitcast(x: jax.Array, *, new_dtype: np.dtype) -> Any:
     return _bits.bitcast(x, new_dtype=new_dtype)
 
 
+def _sum(x: jax.Array, *, axes: tuple[int, ...], **_: Any) -> Any:
+    """ONNX Runtime's ReduceSum drifts on many floats, and passes integers through a float."""
+    terms = math.prod(x.shape[axis] for axis in axes)
+    if (
+        x.size == 0
+        or not axes
+        or (is_float(x.dtype) and not is_symbolic_dim(terms) and terms <= _RUN)
+    ):
+        return NotImplemented
+    axis, x = min(axes), merge_axes(x, axes)
+    if not is_float(x.dtype):  # a last 0 lets a dynamic length be 0
+        totals = lax.cumsum(pad(x, 0, {axis: (0, 1)}), axis)
+        return lax.squeeze(lax.slice_in_dim(totals, terms, terms + 1, axis=axis), [axis])
+    dtype, x = x.dtype, widen(x)
+    for _level in range(_DYNAMIC_LEVELS if is_symbolic_dim(terms) else 1):
+        runs = ceil_div(x.shape[axis], _RUN)
+        x = section(x, axis, 0, runs * _RUN, 0).reshape(replaced(x.shape, axis, runs, _RUN))
+        x = x.sum(axis + 1)
+    if is_symbolic_dim(terms):
+        x = section(x, axis, 0, _RUN, 0)
+    return x.sum(axis).astype(dtype)
+
+
 REWRITES: dict[str, Callable[..., Any]] = {
     "bitcast_convert_type": _bitcast,
     "clamp": lambda low, x, high: jnp.minimum(jnp.maximum(x, low), high),
@@ -141,6 +168,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "is_finite": lambda x: abs(x) < np.inf,
     "log1p": _log1p,
     "pad": _pad,
+    "reduce_sum": _sum,
     "round": _round,
     "rsqrt": lambda x, **_: 1 / jnp.sqrt(x),
     "scatter": partial(_indexing.scatter, "none"),

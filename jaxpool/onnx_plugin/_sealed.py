@@ -3,11 +3,12 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
 from jax.core import eval_jaxpr
-from jax.extend.core import Jaxpr, Primitive
+from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 from jaxpool._dtypes import is_float
@@ -31,20 +32,19 @@ class Program:
 
     Attributes:
         name: The public function.
-        jaxpr: The computation. The call's operands are its constants and then its arguments.
+        jaxpr: The computation, whose arguments are the call's operands.
         node: A node that computes the same from the last operand alone, if there is one.
     """
 
     name: str
-    jaxpr: Jaxpr
+    jaxpr: ClosedJaxpr
     node: PoolingNode | None
 
     def __repr__(self) -> str:
         return self.name
 
     def __call__(self, *operands: Any) -> list[jax.Array]:
-        count = len(self.jaxpr.constvars)
-        return eval_jaxpr(self.jaxpr, operands[:count], *operands[count:])
+        return jaxpr_as_fun(self.jaxpr)(*operands)
 
 
 sealed_p = Primitive("jaxpool_sealed")
@@ -57,9 +57,15 @@ def sealed(
     """`function(*arguments)`, as one equation."""
     with unpatched():
         traced, results = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    program = Program(name, traced.jaxpr, node)
+        # The constants become operands, since some may be traced by the caller.
+        opened = jax.make_jaxpr(partial(_with_constants, traced.jaxpr))
+        program = Program(name, opened(traced.consts, jax.tree.leaves(arguments)), node)
     flat = sealed_p.bind(*traced.consts, *jax.tree.leaves(arguments), program=program)
     return jax.tree.unflatten(jax.tree.structure(results), flat)
+
+
+def _with_constants(jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any]) -> PyTree:
+    return eval_jaxpr(jaxpr, constants, *arguments)
 
 
 def _evaluate(*operands: Any, program: Program) -> list[jax.Array]:
@@ -67,7 +73,7 @@ def _evaluate(*operands: Any, program: Program) -> list[jax.Array]:
 
 
 def _result_types(*_: Any, program: Program) -> list[Any]:
-    return [var.aval for var in program.jaxpr.outvars]
+    return list(program.jaxpr.out_avals)
 
 
 def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, program: Program) -> PyTree:

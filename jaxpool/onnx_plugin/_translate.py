@@ -84,9 +84,9 @@ def _trace(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
 
 
 def _inline(graph: Graph, program: Any, operands: Sequence[Value]) -> list[Value]:
-    """Writes a jaxpr's nodes. If it isn't closed, its constants come first among the operands."""
-    jaxpr, constants = getattr(program, "jaxpr", program), getattr(program, "consts", ())
-    held = zip(constants, jaxpr.constvars, strict=False)
+    """Writes a closed jaxpr's nodes."""
+    jaxpr = program.jaxpr
+    held = zip(program.consts, jaxpr.constvars, strict=True)
     operands = [*(graph.constant(value, var.aval.dtype) for value, var in held), *operands]
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], operands, strict=True))
 

@@ -18,7 +18,7 @@ def main(arguments=None):
     add("--minutes", type=float, default=0, help="by default, one seed is checked")
     add("--seed", type=int, default=random.randrange(10**9), help="the first one")
     add("--family", nargs="+", choices=FAMILIES, default=["small", "small", "second", "long"])
-    add("--target", choices=TARGETS, help="by default, each seed draws one")
+    add("--target", choices=[*TARGETS, "onnx"], help="by default, each seed draws one")
     add("--limit", type=float, default=120, help="seconds for one draw (default: 120)")
     arguments = parser.parse_args(arguments)
     deadline, worker = time.monotonic() + 60 * arguments.minutes, Worker()

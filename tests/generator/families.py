@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tests.generator.calls import Call
+from tests.generator.check import check
 from tests.generator.draw_calls import draw_call, draw_second
 from tests.generator.draw_long import draw_long
+from tests.generator.draw_models import check_model, draw_model
 from tests.targets import TARGETS
 
 
@@ -15,8 +16,9 @@ class Family:
     """A target that is named twice is drawn more often."""
 
     name: str
-    draw: Callable[[int], Call]
+    draw: Callable
     targets: tuple[str, ...]
+    check: Callable = check
 
     def __call__(self, seed):
         return replace(self.draw(seed), origin=f"FAMILIES[{self.name!r}]({seed})")
@@ -30,5 +32,6 @@ FAMILIES = {
         # How long a sum stays accurate depends on the backend, so it gets only its own plans.
         Family("long", draw_long, ("native",)),
         Family("large", partial(draw_call, large=True), (*["native"] * 3, "accelerator", "plain")),
+        Family("onnx", draw_model, ("onnx",), check_model),
     )
 }

@@ -6,7 +6,6 @@ import traceback
 
 import jax
 
-from tests.generator.check import check
 from tests.generator.families import FAMILIES
 
 PROGRAMS_KEPT = 20
@@ -17,7 +16,7 @@ def fault_of(family, seed, target):
     if family == "large" or seed % PROGRAMS_KEPT == 0:
         jax.clear_caches()
     try:
-        check(FAMILIES[family](seed), target)
+        FAMILIES[family].check(FAMILIES[family](seed), target)
     except Exception as error:
         return "".join(traceback.format_exception_only(error))
     return None

@@ -25,6 +25,14 @@ class Converted:
         names = [each.name for each in self.session.get_inputs()]
         return self.session.run(None, dict(zip(names, arrays, strict=True)))
 
+    def optimised(self, path):
+        """The operators that ONNX Runtime runs, once it has simplified the graph."""
+        settings = onnxruntime.SessionOptions()
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        settings.optimized_model_filepath = str(path)
+        onnxruntime.InferenceSession(self.model.SerializeToString(), settings)
+        return [node.op_type for node in onnx.load(path).graph.node]
+
     def check(self, *arrays, tolerance=1e-5):
         """Compares the values and the dtypes with JAX's."""
         expected = jax.tree.leaves(jax.jit(self.function)(*arrays))

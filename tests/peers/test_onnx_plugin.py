@@ -238,7 +238,7 @@ def test_a_mask_keeps_nan_and_infinity():
     Converted(lambda x: jp.max_pool(x, 2, axes=1, where=np.ones((1, 1), bool)), ("B", 6)).check(x)
 
 
-def test_a_network_gets_the_graph_that_it_gets_with_flaxs_pools():
+def test_a_network_runs_as_it_does_with_flaxs_pools(tmp_path):
     first, second = (nnx.Conv(n, 8, (3, 3), rngs=nnx.Rngs(0)) for n in (3, 8))
 
     def network(library, x):
@@ -248,7 +248,7 @@ def test_a_network_gets_the_graph_that_it_gets_with_flaxs_pools():
         return library.avg_pool(nnx.relu(second(x)), window_shape=(2, 2), strides=(2, 2))
 
     ours, theirs = (Converted(partial(network, each), IMAGES) for each in (compat.flax, nnx))
-    assert ours.operators == theirs.operators
+    assert ours.optimised(tmp_path / "ours.onnx") == theirs.optimised(tmp_path / "flax.onnx")
     ours.check(drawn(IMAGES) / 100)
 
 
@@ -271,4 +271,4 @@ def test_a_conversion_leaves_the_pools_as_they_were():
 def test_without_jax2onnx():
     script = "import sys; sys.modules['jax2onnx'] = None; import jaxpool.onnx_plugin"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stderr.endswith("not installed.\nRun: pip install jax2onnx\n")
+    assert result.stderr.endswith('not installed.\nRun: pip install "jaxpool[onnx]"\n')

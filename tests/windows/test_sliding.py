@@ -153,3 +153,19 @@ def test_an_accelerators_pass_of_many_taps_is_no_long_chain():
         "max", (3, 87, 2), (1,), (105,), options={"where": Code("where")}, **geometry
     )
     check(call, "accelerator")
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        jp.max_pool,
+        jp.blur_pool,
+        partial(jp.std_pool, padding=1, pad_mode="edge"),
+        partial(jp.median_pool, footprint=np.array([True, False, True])),
+        lambda *arguments, **keywords: jp.windows(*arguments, **keywords)[0],
+    ],
+)
+def test_a_lone_windows_stride_changes_nothing(pool):
+    x = np.array([2, 7, 3], np.float32)
+    huge, fitting = (partial(pool, window=3, stride=stride, axes=0) for stride in (10**12, 3))
+    jax.tree.map(assert_close, train(huge, x), train(fitting, x))
