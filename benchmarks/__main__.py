@@ -40,6 +40,7 @@ from benchmarks import (
     pools,
     regions,
     report,
+    to_cells,
     traffic,
     workloads,
 )
@@ -78,6 +79,7 @@ SUITES: dict[str, Callable[[argparse.Namespace], Iterable[Race]]] = {
     "boxes": lambda _: regions.boxes(),
     "segments": lambda _: regions.segments(),
     "kinds": lambda _: kinds.races(),
+    "to-cells": lambda _: to_cells.races(),
     "compiling": lambda _: compiling.races(),
     "growth": lambda _: growth.races(),
     "eager": lambda _: growth.eager(),

@@ -130,6 +130,8 @@ def _complaints(call: Call, mode: str) -> Iterator[tuple[str, str]]:
 def examine(seed: int) -> tuple[str, list[tuple[str, str]]] | None:
     """A seed's call as text, and the limits that it breaks; or None if the draw is too large."""
     call = draw_call(seed, large=True)
+    if call.statistic == "spread":  # whose text spells out its shape
+        return None
     times = round(SMALL_BYTES / call.draws[0]["x"].nbytes)
     if times * call.draws[0]["x"].nbytes > 1.3 * SMALL_BYTES or times == 0:
         return None

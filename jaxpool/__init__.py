@@ -17,10 +17,15 @@ from jaxpool._pools.moments import corr_pool, cov_pool, std_pool, var_pool
 from jaxpool._pools.portable import portable
 from jaxpool._pools.quantiles import median_pool, quantile_pool
 from jaxpool._pools.regions import pyramid_roi_align, roi_align, roi_max_pool
-from jaxpool._pools.segments import segment_avg_pool, segment_max_pool, segment_sum_pool
+from jaxpool._pools.segments import (
+    segment_avg_pool,
+    segment_max_pool,
+    segment_softmax,
+    segment_sum_pool,
+)
 from jaxpool._pools.shapes import output_lengths, output_shape
 from jaxpool._pools.smooth import gem_pool, logsumexp_pool, softmax_pool
-from jaxpool._pools.unpool import max_unpool
+from jaxpool._pools.unpool import max_unpool, unpool
 
 __version__ = "0.3.0"
 
@@ -58,10 +63,12 @@ __all__ = [
     "roi_max_pool",
     "segment_avg_pool",
     "segment_max_pool",
+    "segment_softmax",
     "segment_sum_pool",
     "softmax_pool",
     "std_pool",
     "sum_pool",
+    "unpool",
     "var_pool",
     "windows",
 ]

@@ -38,7 +38,7 @@ class BadTypeError(Exception):
 
 def public(function: Callable[P, R]) -> Callable[P, R]:
     """Puts the function's name on its refusals."""
-    name, parameters = function.__name__, inspect.signature(function).parameters
+    name, parameters = function.__qualname__, inspect.signature(function).parameters
 
     @functools.wraps(function)
     def named(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -8,6 +8,8 @@ import numpy as np
 from jax.tree_util import GetAttrKey
 
 from jaxpool._dtypes import saturated
+from jaxpool._errors import public
+from jaxpool._rolling import rolling_ends
 from jaxpool._types import Listed
 
 T = TypeVar("T")
@@ -117,3 +119,35 @@ class Ranges:
 
     starts: Listed
     stops: Listed
+
+    @staticmethod
+    @public
+    def rolling(
+        span: Any,
+        *,
+        times: Any = None,
+        groups: Any = None,
+        closed: str = "right",
+        center: bool = False,
+    ) -> "Ranges":
+        """A range for each row: the rows of its group that pandas' `rolling` would read.
+
+        Args:
+            span: With `times`, a length of time: a `timedelta` for timestamps, or a number for
+                numbers. Without, a number of rows.
+            times: Each row's time. Within a group they may repeat, but must not decrease. They are
+                compared exactly, in NumPy, so with `times` no argument may be traced.
+            groups: Each row's label, of any type. A group is a run of equal labels. With `times`,
+                a label must not come back after another. Without, `groups` may be traced.
+            closed: Which ends count: `"right"`, `"left"`, `"both"` or `"neither"`. By default, the
+                row at time `t` gets the times in `(t - span, t]`, up to itself. An open right end
+                leaves out every row at time `t`.
+            center: Whether each row is in the middle of its range, and not at its end.
+
+        Examples:
+            >>> import jax.numpy as jnp, jaxpool as jp
+            >>> two_days = jp.Ranges.rolling(2, times=[0, 3, 4, 0, 1], groups=list("aaabb"))
+            >>> print(jp.sum_pool(jnp.array([1, 2, 4, 8, 16]), two_days, axes=0))
+            [ 1  2  6  8 24]
+        """
+        return Ranges(*rolling_ends(span, times, groups, closed, center))

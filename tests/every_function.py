@@ -34,7 +34,25 @@ def _pyramid(x, boxes, size):
 
 
 def _segments(pool):
-    return lambda x: pool(x, np.resize([2, 0, -1, 2], x.shape[-3]), 3, axes=-3, empty=0)
+    return lambda x: pool(x, _ids(x), 3, axes=-3, empty=0)
+
+
+def _ids(x):
+    return np.resize([2, 0, -1, 2], x.shape[-3])
+
+
+def _anomalies(x):
+    segments = jp.Segments(_ids(x), 3)
+    return x - jp.unpool(jp.sum_pool(x, segments, axes=-3), segments, x.shape, axes=-3, empty=1)
+
+
+def _unpooled_shape(x):
+    *batch, height, width, channels = x.shape
+    return (*batch, height + 1, width + 2, channels)
+
+
+def _second_cells(x, window, axes):
+    return jp.windows(x, window, axes=axes, max_size=2)[0][..., 1]
 
 
 def _padded_batch(pool):
@@ -118,9 +136,14 @@ CALLS = {
     "ranges_max": _ranges(jp.max_pool),
     "ranges_std": _ranges(jp.std_pool),
     "ranges_median": _ranges(jp.median_pool),
+    "spread": lambda x: jp.unpool(x, (2, 3), _unpooled_shape(x), stride=1),
+    "segment_spread": _anomalies,
+    "segment_softmax": lambda x: jp.segment_softmax(x, _ids(x), 3, axes=-3),
+    "segment_windows": lambda x: _second_cells(x, jp.Segments(_ids(x), 3), axes=-3),
+    "ranges_windows": lambda x: _second_cells(x, jp.Ranges([0, 3, -2], [5, 3, 2]), axes=-2),
 }
 _SMOOTH = ["lp", "fold", "long_fold", "var", "std", "logsumexp", "gem", "softmax", "cov", "corr"]
-SMOOTH = [*_SMOOTH, "segment_std", "ranges_std"]
+SMOOTH = [*_SMOOTH, "segment_std", "ranges_std", "segment_softmax"]
 SLIDING = [
     *("max", "min", "sum", "avg", "masked_max", "masked_avg", "indices", "weighted_avg"),
     *("footprint", "median", "quantile", "long_median", "blur", "windows", *_SMOOTH),

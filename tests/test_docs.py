@@ -42,6 +42,7 @@ def run(page, text):
             names = session.globs
     if report:
         pytest.fail("".join(report), pytrace=False)
+    return names
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Checks the arguments that describe sliding windows."""
 
 import dataclasses
+import datetime
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -28,6 +29,7 @@ from jaxpool._errors import BadTypeError, BadValueError
 from jaxpool._geometry import Footprint, Shape, Sweep, ceil_div, whole_axis
 from jaxpool._kinds import Bins, Ranges, Segments
 from jaxpool._planning.binomial import LONGEST_CHAIN
+from jaxpool._rolling import EXAMPLE
 from jaxpool._windows.sliding import BinomialWindows, SlidingWindows
 
 Padding: TypeAlias = str | Int | Sequence[str | Int | Sequence[Int]] | np.ndarray
@@ -95,6 +97,11 @@ def parse_sliding(
 
 
 def _refuse_other_kinds(window: object) -> None:
+    if isinstance(window, str | datetime.timedelta | np.timedelta64):
+        raise BadTypeError(
+            f"window is {window!r}, but a window's length is a number of elements.\n"
+            f"For windows by time, pass {EXAMPLE}."
+        )
     if isinstance(window, Bins | Segments | Ranges):
         raise BadTypeError(
             f"window is a {type(window).__name__}, but this function takes only sliding windows.\n"

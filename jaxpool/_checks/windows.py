@@ -1,14 +1,19 @@
 """Checks a pool's `window`, of whatever kind."""
 
+import datetime
 from typing import Any, TypeAlias
 
 import jax
+import numpy as np
+from jax.core import Tracer
 from jax.export import is_symbolic_dim
 from jax.typing import ArrayLike
 
+from jaxpool._arrays.slicing import replaced
 from jaxpool._checks.arrays import parse_integers
 from jaxpool._checks.sizes import (
     SCATTERING,
+    Int,
     Ints,
     OptionalInts,
     parse_axes,
@@ -19,9 +24,10 @@ from jaxpool._checks.sizes import (
     static_length,
 )
 from jaxpool._checks.sliding import Padding, PadMode, parse_sliding
-from jaxpool._errors import BadValueError
+from jaxpool._errors import BadTypeError, BadValueError
 from jaxpool._geometry import Dimension, Shape, Sweep, whole_axis
 from jaxpool._kinds import Bins, Ranges, Segments
+from jaxpool._rolling import EXAMPLE
 from jaxpool._types import Listed
 from jaxpool._windows.base import Windows
 from jaxpool._windows.bins import BinWindows
@@ -74,6 +80,53 @@ def parse_kind(shape: Shape, window: Bins | Segments | Ranges, axes: Ints | None
             shape, window, _known(shape, parse_axes(shape, 0 if axes is None else axes))
         )
     return _parse_ranges(shape, window, axes)
+
+
+def parse_max_size(max_size: Int | None, window: Window, parsed: Windows) -> int:
+    """How many cells `windows` lists for each window."""
+    if max_size is None:
+        listed = isinstance(window, Segments | Ranges)
+        return _longest(window, parsed) if listed else parsed.most_cells
+    if not isinstance(window, Bins | Segments | Ranges):
+        raise BadValueError(
+            f"max_size={max_size!r} is for Bins, Segments and Ranges, but window {window!r} "
+            "slides, and has a size of its own.\nLeave max_size out."
+        )
+    if (size := parse_int("max_size", max_size, max_size)) < 0:
+        raise BadValueError(f"max_size must not be negative, got {size}.\nPass 0 or more.")
+    return size
+
+
+def _longest(window: Any, parsed: Any) -> int:
+    if any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(window)):
+        raise BadTypeError(
+            f"the arrays of the {type(window).__name__} are traced, so the longest window is "
+            "unknown.\nPass max_size, the most elements to list for each window."
+        )
+
+    def on_the_host(name: str) -> np.ndarray:
+        with jax.ensure_compile_time_eval():
+            array = np.asarray(parse_integers(name, getattr(window, name)))
+        return array.clip(max=min(np.iinfo(array.dtype).max, 2**62)).astype(np.int64)
+
+    if isinstance(window, Ranges):
+        rank, (axis,) = max(parsed.starts.ndim, parsed.stops.ndim, 1), parsed.axes
+        starts, stops = (
+            on_the_host(name).clip(0, parsed.most_cells) for name in ("starts", "stops")
+        )
+        starts, stops = (
+            x.reshape(replaced((1,) * rank, axis, -1)) if x.ndim == 1 < rank else x
+            for x in (starts, stops)
+        )
+        return int((stops - starts).max(initial=0))
+    ids, count = on_the_host("ids"), window.count
+    if ids.size and ids.ndim > len(parsed.axes):  # a row for each example that has its own
+        ids = np.moveaxis(ids, parsed.axes, range(-len(parsed.axes), 0))
+    rows = ids.reshape(-1, parsed.most_cells) if ids.size else ()
+    kept = (row[(row >= 0) & (is_symbolic_dim(count) or row < count)] for row in rows)
+    return int(
+        max((np.unique(row, return_counts=True)[1].max(initial=0) for row in kept), default=0)
+    )
 
 
 def _known(shape: Shape, axes: Shape) -> Shape:
@@ -153,6 +206,11 @@ def _parse_ranges(shape: Shape, ranges: Ranges, axes: Ints | None) -> Windows:
         )
     (axis,), ends, counts = pooled, {}, {}
     for name in ("starts", "stops"):
+        if _holds_times(getattr(ranges, name)):
+            raise BadTypeError(
+                f"{name} holds times, but Ranges take the numbers of rows.\n"
+                f"For windows by time, pass {EXAMPLE}."
+            )
         ends[name] = array = parse_integers(name, getattr(ranges, name))
         if array.ndim > 1 and not _fits_other_axes(array, shape, pooled):
             raise BadValueError(
@@ -168,6 +226,12 @@ def _parse_ranges(shape: Shape, ranges: Ranges, axes: Ints | None) -> Windows:
         )
     count = next(iter(counts.values()), 1)
     return RangeWindows(Dimension(axis, static_length(shape, axis), count), **ends)
+
+
+def _holds_times(ends: Any) -> bool:
+    first = ends[0] if isinstance(ends, list | tuple) and ends else ends
+    kind = getattr(getattr(first, "dtype", None), "kind", "")
+    return kind in ("m", "M") or isinstance(first, datetime.date | datetime.timedelta)
 
 
 def _fits_other_axes(array: jax.Array, shape: Any, axes: Shape) -> bool:

@@ -7,13 +7,15 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxpool._checks.arrays import parse_array, parse_mask, unwrapped
-from jaxpool._checks.sizes import STACKING, Ints, OptionalInts, refuse_growth
+from jaxpool._checks.sizes import STACKING, Int, Ints, OptionalInts, refuse_growth
 from jaxpool._checks.sliding import Padding, PadMode, parse_sliding
+from jaxpool._checks.windows import Window, parse_max_size, parse_windows
 from jaxpool._errors import BadTypeError, public
 from jaxpool._run.boundary import Layout, call, launch
 from jaxpool._special.fold import last_state, program_for
-from jaxpool._special.stacks import stack_windows
+from jaxpool._special.stacks import gather_windows, stack_windows
 from jaxpool._types import PyTree
+from jaxpool._windows.sliding import SlidingWindows
 
 
 @public
@@ -88,7 +90,7 @@ def fold_pool(
 @public
 def windows(
     x: ArrayLike,
-    window: OptionalInts,
+    window: Window,
     *,
     stride: Ints | None = None,
     padding: Padding = "valid",
@@ -98,29 +100,45 @@ def windows(
     pad_mode: PadMode = "ignore",
     where: ArrayLike | None = None,
     footprint: ArrayLike | None = None,
+    max_size: Int | None = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """The elements of each sliding window, from which you can compute any statistic.
+    """The elements of each window, from which you can compute any statistic.
 
-    Unlike a pool, it needs memory for a copy of every window. The arguments are those of
+    Unlike a pool, it needs memory for a copy of every window. The other arguments are those of
     [`max_pool`][jaxpool.max_pool].
+
+    Args:
+        x: The array to pool.
+        window: The windows, of any kind.
+        max_size: For `Bins`, `Segments` and `Ranges`, how many elements to list for each window.
+            Any later ones are dropped. It defaults to the longest window's length, so traced ids,
+            starts or stops need it. It can't be traced itself.
 
     Returns:
         The elements, and a boolean array that says which of them are present. Both have a pool's
             output shape plus a new last axis, which lists the window's positions row by row (with a
-            footprint, only its True ones). An element that is masked, or in padding that `pad_mode`
-            ignores, holds 0 and is not present.
+            footprint, only its True ones). An element that is masked, in padding that `pad_mode`
+            ignores, or past the end of a short window holds 0 and is not present.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
         >>> cells, present = jp.windows(jnp.array([4, 5, 6]), 2, padding="same", axes=0)
         >>> print(cells.tolist(), present.tolist())
         [[4, 5], [6, 0]] [[True, True], [True, False]]
+        >>> jp.windows(jnp.array([4, 2, 9]), jp.Segments([1, 0, 1], 2))[0].tolist()
+        [[2, 0], [4, 9]]
     """
     x = parse_array("x", x)
     geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
-    sliding = parse_sliding(x.shape, window, *geometry)
-    mask = parse_mask(where, x.shape, sliding.axes)
-    stacked = {sweep.axis: sweep.count * sweep.window for sweep in sliding.sweeps}
-    refuse_growth("window", window, x.shape, stacked, STACKING)
-    layout = Layout((*range(x.ndim), None), halos=True)
-    return launch("windows", stack_windows, (), layout, x, sliding, mask)
+    parsed = parse_windows(x.shape, window, *geometry)
+    mask, size = parse_mask(where, x.shape, parsed.axes), parse_max_size(max_size, window, parsed)
+    kept = [axis for axis in range(x.ndim) if axis not in parsed.dropped_axes]
+    layout = Layout((*kept, None), parsed.exchanges_halos)
+    if isinstance(parsed, SlidingWindows):
+        stacked = {sweep.axis: sweep.count * sweep.window for sweep in parsed.sweeps}
+        refuse_growth("window", window, x.shape, stacked, STACKING)
+        return launch("windows", stack_windows, (), layout, x, parsed, mask)
+    stacked = {along.axis: along.count for along in parsed.dimensions}
+    stacked[parsed.axes[0]] *= size
+    refuse_growth("max_size", size, x.shape, stacked, STACKING)
+    return launch("windows", gather_windows, (size,), layout, x, parsed, mask)

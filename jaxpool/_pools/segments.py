@@ -1,14 +1,16 @@
-"""The segment pools, which are shorthands for pools over `Segments`."""
+"""The functions that take ids: shorthands for pools over `Segments`, and a softmax within each."""
 
 import jax
 from jax.typing import ArrayLike
 
-from jaxpool._checks.arrays import parse_array, parse_real
+from jaxpool._checks.arrays import parse_array, parse_mask, parse_real
 from jaxpool._checks.sizes import Int, Ints
 from jaxpool._checks.windows import parse_kind
 from jaxpool._errors import public
 from jaxpool._kinds import Segments
 from jaxpool._pools.common import check_and_pool
+from jaxpool._run.boundary import Layout, launch
+from jaxpool._special.to_cells import softmax_weights
 from jaxpool._statistics.extreme import Extreme
 from jaxpool._statistics.mean import Mean
 from jaxpool._statistics.sum import Sum
@@ -105,3 +107,28 @@ def segment_avg_pool(
     x = parse_array("x", x)
     windows = parse_kind(x.shape, Segments(ids, count), axes)
     return check_and_pool("segment_avg_pool", Mean(), x, windows, where, empty, weights=weights)
+
+
+@public
+def segment_softmax(
+    scores: ArrayLike, ids: Listed, count: Int, *, axes: Ints = 0, where: ArrayLike | None = None
+) -> jax.Array:
+    """The softmax of the scores within each segment, such as a weight for each edge of a graph.
+
+    These are the weights that [`softmax_pool`][jaxpool.softmax_pool] uses. An element gets 0, and
+    passes no gradient, if it is in no segment, is masked, or has a score of -inf. Scores of +inf
+    share their segment's weight, and a NaN makes its own segment NaN. The other arguments are those
+    of [`segment_max_pool`][jaxpool.segment_max_pool].
+
+    Returns:
+        An array of the scores' shape and dtype. Integers give the default float.
+
+    Examples:
+        >>> import jax.numpy as jnp, jaxpool as jp
+        >>> print(jp.segment_softmax(jnp.array([-1e9, -1e9, -jnp.inf]), [0, 0, 1], 2))
+        [0.5 0.5 0. ]
+    """
+    scores = parse_real(scores, "scores")
+    windows = parse_kind(scores.shape, Segments(ids, count), axes)
+    mask = parse_mask(where, scores.shape, windows.axes)
+    return launch("segment_softmax", softmax_weights, (), Layout(), scores, windows, mask)

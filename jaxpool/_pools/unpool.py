@@ -1,14 +1,78 @@
-"""Puts pooled maxima back where they came from."""
+"""From pooled values back to the array that was pooled."""
+
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxpool._checks.arrays import parse_array
-from jaxpool._checks.sizes import SCATTERING, Ints, parse_sizes, pooled_axes, refuse_growth
+from jaxpool._checks.arrays import parse_array, parse_mask
+from jaxpool._checks.numbers import parse_empty
+from jaxpool._checks.sizes import (
+    SCATTERING,
+    Ints,
+    parse_shape,
+    parse_sizes,
+    pooled_axes,
+    refuse_growth,
+)
+from jaxpool._checks.sliding import Padding
+from jaxpool._checks.windows import Window, parse_windows
 from jaxpool._errors import BadTypeError, BadValueError, public
 from jaxpool._run.boundary import Layout, launch
-from jaxpool._special.unpool import unpool
+from jaxpool._special.max_unpool import place_values
+from jaxpool._special.to_cells import spread_values
+
+
+@public
+def unpool(
+    values: ArrayLike,
+    window: Window,
+    shape: Sequence[int],
+    *,
+    stride: Ints | None = None,
+    padding: Padding = "valid",
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    axes: Ints | None = None,
+    where: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    footprint: ArrayLike | None = None,
+) -> jax.Array:
+    """Hands each window's value to all of its elements. It is the transpose of `sum_pool`.
+
+    An element that lies in several windows gets the sum of their values, in their dtype: integers
+    can wrap, and bools add by `or`. The arguments that place the windows are those of
+    [`max_pool`][jaxpool.max_pool].
+
+    Args:
+        values: One value for each window, in the shape that a pool would give.
+        window: The windows, of any kind.
+        shape: The whole shape of the array that was pooled, which is the result's.
+        where: A boolean mask that broadcasts to `shape`. Elements where it is False get `empty`.
+        empty: What an element gets if it lies in no window, or is masked. It defaults to 0.
+
+    Examples:
+        >>> import jax.numpy as jnp, jaxpool as jp
+        >>> print(jp.unpool(jnp.array([3, 7]), jp.Segments([0, -1, 1], 2), (3,)))
+        [3 0 7]
+        >>> print(jp.unpool(jnp.array([3, 7]), 2, (3,), stride=1, axes=0))
+        [ 3 10  7]
+    """
+    values, shape = parse_array("values", values), parse_shape(shape)
+    if None in shape:
+        raise BadValueError(f"shape {shape} lacks a length.\nPass the pooled array's own shape.")
+    geometry = (stride, padding, dilation, ceil_mode, axes, "ignore", footprint)
+    windows = parse_windows(shape, window, *geometry)
+    kept = [axis for axis in range(len(shape)) if axis not in windows.dropped_axes]
+    if values.shape != (pooled := tuple(windows.output_shape(shape)[axis] for axis in kept)):
+        raise BadValueError(
+            f"values has shape {values.shape}, but pooling shape {shape} gives {pooled}.\n"
+            "Pass the shape of the array that was pooled, and the pool's own arguments."
+        )
+    sources = tuple(kept.index(axis) if axis in kept else None for axis in range(len(shape)))
+    operands = parse_mask(where, shape, windows.axes), parse_empty(empty, values.dtype)
+    return launch("unpool", spread_values, (shape,), Layout(sources), values, windows, *operands)
 
 
 @public
@@ -50,4 +114,4 @@ def max_unpool(
     pooled = pooled_axes(values.shape, axes, "size", size)
     sizes = parse_sizes("size", size, pooled)
     refuse_growth("size", size, values.shape, dict(zip(pooled, sizes, strict=True)), SCATTERING)
-    return launch("max_unpool", unpool, (pooled, sizes), Layout(), values, indices)
+    return launch("max_unpool", place_values, (pooled, sizes), Layout(), values, indices)

@@ -40,6 +40,16 @@ def window_sum(
     return checked_for_nan(y, target)
 
 
+def window_spread(values: jax.Array, windows: Windows, target: Target, shape: Shape) -> jax.Array:
+    """The transpose of `window_sum`, for cells of this shape."""
+    total, cells = (
+        _Sum(shape, values.dtype, values.dtype, 1),
+        jax.ShapeDtypeStruct(shape, values.dtype),
+    )
+    pair = total.backward, total.forward
+    return staged_linear(f"spread({windows})", *pair, target, cells, (windows, None), values)
+
+
 def read_by(live: jax.Array, windows: Windows, target: Target) -> jax.Array:
     """Which cells lie in a window that is `live`. That has the windows' own lengths, at least."""
     shape = windows.input_shape(live.shape)

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._arrays.indexing import take_rows_along
-from jaxpool._arrays.slicing import read_tap, replaced, section, select
+from jaxpool._arrays.indexing import take_along, take_rows_along
+from jaxpool._arrays.slicing import merge_axes, read_tap, replaced, section, select, split_axis
 from jaxpool._dtypes import widen
 from jaxpool._geometry import Sweep, ceil_div
 from jaxpool._planning.choices import may_drift, stacks_by_blocks, unrolls_slices
@@ -17,6 +17,7 @@ from jaxpool._reductions.mergeable import Cells
 from jaxpool._run.pool import prepare
 from jaxpool._staging.by_id import by_id
 from jaxpool._staging.staged import staged_linear
+from jaxpool._windows.base import Windows
 from jaxpool._windows.sliding import SlidingWindows
 
 
@@ -36,6 +37,33 @@ def stack_windows(
 
     cells, present = stacked(wide), stacked(mask)
     return cells.astype(x.dtype), jnp.broadcast_to(present, cells.shape)
+
+
+def gather_windows(
+    size: int, target: Target, x: jax.Array, windows: Windows, mask: jax.Array | None
+) -> tuple[jax.Array, jax.Array]:
+    """As `stack_windows`, for the first `size` cells of windows that don't slide."""
+    axes, axis, counts = windows.axes, min(windows.axes), [d.count for d in windows.dimensions]
+    lengths = enumerate(windows.output_shape(x.shape))
+    shape = (*(n for a, n in lengths if a not in windows.dropped_axes), size)
+    if x.size == 0 or math.prod(shape) == 0:
+        return jnp.zeros(shape, x.dtype), jnp.zeros(shape, bool)
+    windows, (wide, *_), mask = prepare(target, windows, Cells(widen(x)), mask)
+    # One axis lists each window's places in turn.
+    at = jnp.moveaxis(windows.first_cells(x.ndim, size, target), -1, axis + 1)
+    at = lax.collapse(at, axis, axis + 2)
+
+    def unmerged(x: jax.Array) -> jax.Array:
+        x = jnp.moveaxis(x.reshape(replaced(x.shape, axis, math.prod(counts), size)), axis + 1, -1)
+        return lax.squeeze(split_axis(x, axes, counts), windows.dropped_axes)
+
+    wide = merge_axes(wide, axes)
+    present = at < jnp.asarray(wide.shape[axis]).astype(at.dtype)
+    cells = by_id(target).take(wide, at, axis)
+    if mask is not None:
+        present &= take_along(merge_axes(mask, axes), at, axis)
+        cells = select(present, cells, 0)
+    return unmerged(cells).astype(x.dtype), jnp.broadcast_to(unmerged(present), shape)
 
 
 def _stacked(target: Target, windows: SlidingWindows, x: jax.Array) -> jax.Array:

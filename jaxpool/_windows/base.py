@@ -81,6 +81,14 @@ class Windows(abc.ABC):
         """The present cells and the padding. `count` counts the real cells of any windows."""
         return count(self, dtype) if present is None else present
 
+    def first_cells(self, rank: int, size: int, target: Target) -> jax.Array:
+        """The flat positions of each window's first `size` cells, along a new last axis.
+
+        The pooled axes are merged into the lowest. A window with fewer cells ends in positions past
+        the last cell. Sliding windows don't need this, since slices read theirs.
+        """
+        raise NotImplementedError
+
     def ties_by_index(self, rank: int) -> bool:
         """Whether to break ties by index, which frees the passes from running in scan order."""
         return False

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpool._arrays.integers import clipped
+from jaxpool._arrays.slicing import merge_axes, positions, select
 from jaxpool._geometry import Dimension, Shape, Sweep
 from jaxpool._kernels.bins import GatheredBins
 from jaxpool._planning.choices import may_drift, single_pass
@@ -99,6 +100,20 @@ class BinWindows(Windows):
             return jnp.asarray(stops - starts)
 
         return math.prod(converted(along(bins), dtype) for bins in self.bins)  # type: ignore
+
+    def first_cells(self, rank: int, size: int, target: Target) -> jax.Array:
+        rest, flat, cells = positions(rank + 1, rank, size), 0, 1
+        for bins in reversed(self.bins):  # a place's digits, in the base of its own bin's widths
+            if isinstance(bins, Sweep):
+                starts = positions(rank, bins.axis, bins.count) * bins.stride
+                stops = starts + bins.window
+            else:
+                starts, stops = map(jnp.asarray, self._gathered(bins).edges(rank))
+            width = (stops - starts)[..., None]
+            rest, digit = divmod(rest, width.clip(1))
+            rest = select(width > 0, rest, 1)
+            flat, cells = flat + (starts[..., None] + digit) * cells, cells * bins.length
+        return merge_axes(select(rest == 0, flat, jnp.asarray(cells, np.int32)), self.axes)
 
     def batch_shape(self, rank: int) -> Shape:
         return (1 if self.lengths is None else self.lengths.shape[0], *(1,) * (rank - 1))

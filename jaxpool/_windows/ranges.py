@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpool._arrays.integers import clipped
-from jaxpool._arrays.slicing import rank_of, replaced, stretched
+from jaxpool._arrays.slicing import positions, rank_of, replaced, select, stretched
 from jaxpool._geometry import Dimension, Shape, Sweep
 from jaxpool._kernels.slices import Slices
 from jaxpool._kernels.tree import BRANCHES, Tree, UpperLevels
@@ -91,6 +91,10 @@ class RangeWindows(Windows):
 
     def count(self, rank: int, dtype: np.dtype, target: Target) -> Count | None:
         return (self.stops - self.starts).astype(dtype)
+
+    def first_cells(self, rank: int, size: int, target: Target) -> jax.Array:
+        at = self.starts[..., None] + positions(rank + 1, rank, size)
+        return select(at < self.stops[..., None], at, self.dimension.length)
 
     def batch_shape(self, rank: int) -> Shape:
         return self.starts.shape

@@ -7,9 +7,12 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
+from jaxpool._arrays.indexing import take_along
 from jaxpool._arrays.integers import in_range
-from jaxpool._arrays.slicing import merge_axes, rank_of
+from jaxpool._arrays.scatter import scatter_into
+from jaxpool._arrays.slicing import merge_axes, positions, rank_of, select
 from jaxpool._dtypes import index_dtype
 from jaxpool._geometry import Dimension, Shape
 from jaxpool._kernels.scatter import Scatter
@@ -19,6 +22,7 @@ from jaxpool._ranking.base import Ranking
 from jaxpool._ranking.one_pass import OnePass
 from jaxpool._ranking.sorted_segments import SortedSegments
 from jaxpool._staging.by_id import by_id
+from jaxpool._staging.staged import staged
 from jaxpool._types import PyTree
 from jaxpool._windows.base import Windows
 
@@ -79,6 +83,26 @@ class SegmentWindows(Windows):
         if self.ids.size != self.most_cells:  # some rows have their own
             return OnePass(target, kernels)
         return SortedSegments(target, kernels, pooled=self.pooled, ids=self.ids)
+
+    def first_cells(self, rank: int, size: int, target: Target) -> jax.Array:
+        axis, count, ids = min(self.axes), self._count, self.ids
+        dtype = index_dtype([self.most_cells])
+
+        def order(target: Target, ids: jax.Array) -> jax.Array:
+            at = jnp.zeros_like(ids, dtype) + positions(ids.ndim, axis, ids.shape[axis], dtype)
+            return target.shortcut(
+                lambda: (jnp.diff(ids, axis=axis) >= 0).all(),
+                lambda: at,
+                lambda: lax.sort((ids, at), axis)[1],
+            )
+
+        cells = staged("order", order, target, jax.ShapeDtypeStruct(ids.shape, dtype), ids)
+        sizes = scatter_into(lax.scatter_add, 0, jnp.ones_like(ids, dtype), ids, axis, count)
+        place = positions(ids.ndim + 1, ids.ndim, size, dtype)
+        at = take_along(
+            cells[..., None], (lax.cumsum(sizes, axis) - sizes)[..., None] + place, axis
+        )
+        return select(place < sizes[..., None], at, jnp.asarray(self.most_cells, dtype))
 
     def batch_shape(self, rank: int) -> Shape:
         shape = list(self.ids.shape)

@@ -62,6 +62,11 @@ def _results(graph: Graph, eqn: Any, operands: Sequence[Value]) -> Any:
     rewrite = eqn.primitive.impl if name.startswith("jax.") else REWRITES.get(name)
     if rewrite is not None and (traced := _trace(partial(rewrite, **eqn.params), eqn.invars)):
         return _inline(graph, traced, operands)
+    if name == "sort":
+        raise UntranslatableError(
+            "it needs a sort, which has no translation.\nOrder the elements by id beforehand, and "
+            "pass Ranges in place of Segments."
+        )
     if name not in OPERATORS:
         raise UntranslatableError(
             f"it uses the operation {name!r}, which has no translation.\n"

@@ -5,6 +5,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
+from tests.generator import draw_back as back
 from tests.generator import draw_data as data
 from tests.generator import draw_windows as kinds
 from tests.generator.calls import SECOND_ORDERS, Call, Code, is_float
@@ -32,6 +33,10 @@ PAIRS = {
     kinds.fractional: ["max", "max_with_indices"],
     kinds.unpooled: ["unpool"],
     kinds.regions: ["roi_align", "roi_align", "roi_max"],
+    back.listed: ["windows"] * 2,
+    back.spread: ["spread"] * 3,
+    back.own_segment: ["segment_softmax"],
+    back.grouped: ["sum"],
 }
 TURNS = [(kind, statistic) for kind, statistics in PAIRS.items() for statistic in statistics]
 # The pairs whose second derivatives are not all 0, and one of each other way to differentiate.
@@ -45,9 +50,11 @@ SECOND_TURNS = [
     *((kinds.sliding, statistic) for statistic in ("max", "blur", "fold")),
     (kinds.ranges, "median"),
     (kinds.regions, "roi_align"),
+    (back.own_segment, "segment_softmax"),
 ]
 SLIDING = (kinds.sliding, kinds.bordered, kinds.rolling)
 MASKED = (*SLIDING, kinds.bins, kinds.whole, kinds.segments, kinds.ranges)
+MASKED += (back.listed, back.own_segment, back.grouped)
 WEIGHTED = ("sum", "avg", "var", "std", "cov", "corr")
 PARAMETERS = {
     "lp": ("p", (0.5, 0.9, 1, 2, 2, 3, 3.5, 20)),
@@ -135,6 +142,8 @@ def _own_options(rng, statistic):
         options["q"] = pick(rng, options["q"], options["q"], (0.35, options["q"]))
     if statistic in ("median", "quantile"):
         options["method"] = pick(rng, *METHODS)
+    if statistic == "spread" and chance(rng, 0.4):
+        options["empty"] = 1
     if statistic == "fold":
         options = {name: Code(text) for name, text in FOLD.items()}
     return options
@@ -149,7 +158,7 @@ def _cell_options(rng, kind, statistic, windows, dtype, own):
         options["weights"] = Code("weights")
     elif statistic == "avg" and slides and chance(rng, 0.35):
         options["count_include_pad"] = True
-    if statistic in ("fold", "windows"):
+    if statistic in ("fold", "windows", "segment_softmax"):
         return options
     if windows.spelling.startswith("jp.{}_pool") and statistic != "blur" and chance(rng, 0.25):
         most = pick(rng, windows.taps, windows.taps // 2, windows.taps // 8)

@@ -263,6 +263,14 @@ def softmax(cells, temperature=1.0):
     return Reduced(Near(y, _unless(unsure, slack)), slopes, counts.any(1, keepdims=True))
 
 
+def softmax_weight(cells):
+    """The first cell's weight, which is the softmax's mean of 1 for it and 0 for the others."""
+    first = np.broadcast_to(np.arange(cells.x.shape[1]) == 0, cells.x.shape)
+    value, slopes, *_ = softmax(cells._replace(x=1.0 * first, y=cells.x))
+    counts = cells.present[:, :1] & (cells.x[:, :1] != -np.inf)
+    return Reduced(value, {"x": slopes["scores"]}, counts)
+
+
 def quantile(cells, q=0.5, method="linear"):
     q = np.ravel(q)[-1]  # of several, the call keeps the last
     rank = np.maximum(_total(cells.present) - 1, 0) * np.float64(q)
@@ -349,6 +357,8 @@ STATISTICS = {
     "fold": Statistic(fold, lambda *_: np.dtype(np.float32), lambda dtype: 1),
     "windows": Statistic(greatest, _kept, second="present"),
     "unpool": Statistic(greatest, _kept),
+    "spread": Statistic(weighted_sum, _kept),
+    "segment_softmax": Statistic(softmax_weight),
     "roi_max": Statistic(greatest, _kept),
     "roi_align": Statistic(weighted_sum),
 }

@@ -23,6 +23,7 @@ from tests.peers.converting import Converted, spec
 EXCEPTIONS = {
     "fractional": "fractional_max_pool",
     "fractional_indices": "fractional_max_pool_with_indices",
+    "segment_windows": "windows",
 }
 POOLING = {"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"}
 IMAGES = ("B", 7, 8, 3)
@@ -37,7 +38,7 @@ def drawn(shape, batch=3, dtype=np.float32):
 @pytest.mark.parametrize("name", CALLS)
 def test_every_call(name):
     if name in EXCEPTIONS:
-        message = f"^{EXCEPTIONS[name]}: can't be converted to ONNX.*\n.*adaptive_max_pool"
+        message = f"^{EXCEPTIONS[name]}: can't be converted to ONNX.*\n.*(adaptive_max_pool|Ranges)"
         with pytest.raises(NotImplementedError, match=message):
             Converted(CALLS[name], ("B", 4, 5, 2))
         return

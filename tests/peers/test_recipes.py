@@ -1,10 +1,102 @@
-"""The manual's pages whose code needs other libraries."""
+"""The manual's pages whose code needs other libraries, and its recipes against those libraries."""
 
+import warnings
+from types import SimpleNamespace
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
 import pytest
+import torch
+from scipy import stats
 
+import jaxpool as jp
 from tests import test_docs
+from tests.helpers import assert_close
+
+with warnings.catch_warnings(action="ignore"):  # it uses parts of torch that are deprecated
+    from torch_geometric import utils
+
+RNG = np.random.default_rng(0)
+X = np.where(RNG.random(60) < 0.2, np.nan, RNG.integers(-4, 5, 60)).astype(np.float32)
+IDS = RNG.choice([0, 1, 2, 4], 60)  # 3 has no row
+IDS[:8], X[:8] = [5, 5, 5, 6, 6, 7, 7, 7], [2, 2, 2, np.nan, np.nan, 1, np.nan, 3]
+GROUPS, SERIES = jp.Segments(IDS, 8), pd.Series(X)
+BY_ID = SERIES.groupby(IDS)
 
 
-@pytest.mark.parametrize("page", test_docs.WITH_PEERS)
-def test_the_examples_run_and_their_assertions_hold(page):
-    test_docs.test_the_examples_run_and_their_assertions_hold(page)
+def test_the_converters_page():
+    test_docs.test_the_examples_run_and_their_assertions_hold("converters.md")
+
+
+@pytest.fixture(scope="module")
+def recipes():
+    """What the page defines, once its examples have run."""
+    return SimpleNamespace(**test_docs.run("recipes.md", test_docs.PAGES["recipes.md"]))
+
+
+def test_the_recipes_for_each_row(recipes):
+    x, gaps = jnp.asarray(X), SERIES - BY_ID.transform("mean")
+    assert_close(recipes.anomalies(x, GROUPS), gaps)
+    assert_close(recipes.z_scores(x, GROUPS), gaps / BY_ID.transform("std"))
+    bounds = (BY_ID.transform("quantile", q) for q in (0.1, 0.9))
+    assert_close(recipes.winsorised(x, GROUPS, 0.1), SERIES.clip(*bounds))
+    assert_close(recipes.rank(x, jnp.asarray(IDS)), BY_ID.rank())
+
+
+def test_the_recipes_for_each_group(recipes):
+    x, every = jnp.asarray(X), range(8)
+    assert_close(recipes.count(x, GROUPS), BY_ID.count().reindex(every, fill_value=0))
+    found = [*recipes.first_and_last(x, GROUPS), recipes.skew(x, GROUPS)]
+    assert_close(found, BY_ID.agg(["first", "last", "skew"]).reindex(every).T)
+
+
+def test_the_rolling_recipes(recipes):
+    x = jnp.asarray(X)
+    assert_close(recipes.rolling_rank(x, 5), SERIES.rolling(5, 1).rank(method="max"))
+    decaying = SERIES.ewm(alpha=0.4)
+    found = recipes.exponentially_weighted(x, 0.4, 40)
+    assert_close(found, [decaying.mean(), decaying.std(bias=True)], 1e-4)
+    dense = recipes.rolling_median_by_ticker(x, GROUPS, 3)
+    assert_close(
+        dense[IDS, BY_ID.cumcount().to_numpy()], BY_ID.transform(lambda s: s.rolling(3, 1).median())
+    )
+    runs = np.cumsum(np.diff(IDS, prepend=-1) != 0)
+    expected = SERIES.fillna(0).groupby(runs).transform(lambda s: s.rolling(2, 1).mean())
+    assert_close(recipes.recent_mean(np.nan_to_num(X), IDS), expected)
+
+
+def test_a_beta_with_gaps(recipes):
+    market = np.random.default_rng(1).standard_normal(60).astype(np.float32)
+    returns = np.where(np.isnan(X), np.nan, 2 * market)
+    market[20] = np.nan
+    enough = pd.Series(returns + market).rolling(10, 0).count() >= 6
+    found = recipes.rolling_beta(returns[:, None], market, 10, min_count=6)
+    assert_close(found[:, 0], np.where(enough, 2, np.nan))
+
+
+def test_the_most_common_label(recipes):
+    labels = np.random.default_rng(1).integers(150, 154, (12, 9))
+    blocks = labels.reshape(4, 3, 3, 3).transpose(0, 2, 1, 3).reshape(4, 3, 9)
+    assert_close(recipes.most_common(labels, 3), stats.mode(blocks, -1).mode)
+
+
+def test_stitching_is_pytorchs_fold(recipes):
+    patches, options = X[:54].reshape(2, 3, 9), {"stride": 2, "padding": 1}
+
+    def folded(patches):
+        columns = torch.tensor(patches).reshape(1, 6, 9).mT
+        return torch.nn.functional.fold(columns, (4, 5), 3, **options)[0, 0].numpy()
+
+    expected = folded(patches) / folded(np.ones_like(patches))
+    assert_close(recipes.stitch(patches, (4, 5), 3, **options), expected)
+
+
+def test_attention_weights_and_dense_batches_are_pytorch_geometrics():
+    x, ids = np.stack([X, np.nan_to_num(X)], 1), np.sort(IDS)
+    tensors = torch.tensor(x), torch.tensor(ids)
+    assert_close(jp.segment_softmax(x, ids, 8), utils.softmax(*tensors))
+    elements, present = jp.windows(x, jp.Segments(ids, 8))
+    dense, real = utils.to_dense_batch(*tensors)
+    assert_close(elements.mT, dense)
+    assert_close(present[:, 0], real)

@@ -28,7 +28,7 @@ from jaxpool._staging.manual_axes import varying_together
 from jaxpool._staging.staged import staged_linear
 
 
-def unpool(
+def place_values(
     axes: Shape, sizes: Shape, target: Target, values: jax.Array, indices: jax.Array
 ) -> jax.Array:
     lengths, small = dict(zip(axes, sizes, strict=True)), values.shape
@@ -62,7 +62,9 @@ def unpool(
         partial(either, _fetch_from_tiles, _fetch),
     )
     y = jax.ShapeDtypeStruct(shape, values.dtype)
-    return staged_linear("unpool", place, fetch, target, y, *varying_together((indices, values)))
+    return staged_linear(
+        "max_unpool", place, fetch, target, y, *varying_together((indices, values))
+    )
 
 
 def _tiles(target: Target, axes: Shape, small: Shape, shape: Shape) -> Kernel | None:
