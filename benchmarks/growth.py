@@ -37,7 +37,7 @@ def _fold(window: int) -> dict[str, Contender]:
 
 def races() -> Iterator[Race]:
     """Rows to compare with each other and with the floor. Other peers would take minutes."""
-    every = pools.races("growth", pools.in_each_layout(_workloads(), 1), ["floor"])
+    every = pools.races("growth", pools.in_each_layout(_workloads()), ["floor"])
     yield from (race for race in every if race.mode == "train")
     for window in (9, 10, 27, 28):
         yield Race("growth", f"fold-{window}", "train", partial(_fold, window), "last")
@@ -55,5 +55,5 @@ def _eager(w: Workload) -> dict[str, Contender]:
 
 def eager() -> Iterator[Race]:
     """A hundred calls on a small array, outside `jit`."""
-    for w in pools.in_each_layout([Workload("100-calls", "max", (1, 8, 8, 4), 2, 2)], 1):
+    for w in pools.in_each_layout([Workload("100-calls", "max", (1, 8, 8, 4), 2, 2)]):
         yield Race("eager", w.name, "forward", partial(_eager, w), w.layout)

@@ -107,6 +107,22 @@ def _correlation() -> dict[str, Contender]:
     return _against_pandas(ours, lambda: first.rolling(250).corr(second), x, y)
 
 
+def _zonal_quantiles() -> dict[str, Contender]:
+    """Three quantiles of 20 zones, on each of four years' daily maps."""
+    maps, q = cotangent((1461, 90, 180)), (0.1, 0.5, 0.9)
+    zones = np.random.default_rng(1).integers(20, size=(9, 18)).repeat(10, 0).repeat(10, 1)
+
+    def ours(maps: jax.Array, zones: jax.Array) -> jax.Array:
+        return jp.quantile_pool(maps, jp.Segments(zones, 20), q, axes=(1, 2))
+
+    def zone_by_zone() -> np.ndarray:
+        return np.stack([np.quantile(maps[:, zones == zone], q, 1) for zone in range(20)], -1)
+
+    contender = compiled(ours, *jax.device_put((maps, zones)))
+    assert_same(contender.call(), zone_by_zone())
+    return {"jaxpool": contender, "numpy": Contender(zone_by_zone)}
+
+
 def _attentive(mode: str) -> dict[str, Contender]:
     """The weighted mean and deviation over time, as in speaker recognition."""
     x, scores = cotangent((2, 16, 300, 512))
@@ -133,6 +149,7 @@ def races() -> Iterator[Race]:
     for name in ("std", "logsumexp", "softmax"):
         yield Race("kinds", f"graph-{name}", "train", partial(_graph, name))
     yield Race("kinds", "grouped-median", "forward", _grouped_median)
+    yield Race("kinds", "zonal-quantiles", "forward", _zonal_quantiles, most_rounds=2)
     by_time = {
         "mean": partial(_by_time, "avg", "mean"),
         "max": partial(_by_time, "max", "max"),

@@ -50,7 +50,7 @@ def _contenders(w: Workload, mode: str, peers: Collection[str]) -> dict[str, Con
 
 
 def in_each_layout(
-    workloads: Iterable[Workload], scale: Callable[[int], int]
+    workloads: Iterable[Workload], scale: Callable[[int], int] = lambda batch: batch
 ) -> Iterator[Workload]:
     for w in workloads:
         shape = (scale(w.shape[0]), *w.shape[1:])

@@ -2,7 +2,6 @@
 
 import datetime
 import math
-import numbers
 from fractions import Fraction
 from typing import Any
 
@@ -16,6 +15,7 @@ from jaxpool._types import Array
 
 EXAMPLE = "jaxpool.Ranges.rolling(datetime.timedelta(days=30), times=times)"
 _CLOSED = ("right", "left", "both", "neither")
+_NUMBERS: Any = (int, float, Fraction, np.integer, np.floating)
 _SECONDS = {"W": 604_800, "D": 86_400, "h": 3600, "m": 60} | {
     unit: Fraction(1, 1000**n) for n, unit in enumerate(("s", "ms", "us", "ns", "ps", "fs", "as"))
 }
@@ -58,7 +58,8 @@ def _column(name: str, values: Any) -> np.ndarray:
             f"{name} is traced, but windows by time are worked out in NumPy, since JAX's 32 bits "
             "can't hold a timestamp.\nMake the Ranges outside jit, and pass them in."
         )
-    return np.asarray(getattr(values, "values", values))  # which is how pandas gives UTC
+    dtype: Any = getattr(values, "dtype", None)
+    return np.asarray(values, dtype.base if hasattr(dtype, "tz") else None)  # pandas then gives UTC
 
 
 def _places(groups: Any) -> tuple[Any, Any, Any]:
@@ -112,7 +113,7 @@ def _on_one_scale(times: np.ndarray, span: Any) -> tuple[np.ndarray, Any]:
         if np.datetime_data(times.dtype)[0] not in _SECONDS:  # months or years
             times = times.astype(f"{times.dtype.kind}8[D]")
         span = int(span.astype(np.int64)) * _seconds(span.dtype) / _seconds(times.dtype)
-    elif stamps or isinstance(span, np.timedelta64) or not isinstance(span, numbers.Real):
+    elif stamps or isinstance(span, np.timedelta64) or not isinstance(span, _NUMBERS):
         fix = f"a timedelta of a fixed length: {EXAMPLE}" if stamps else "a number in their unit"
         raise BadTypeError(f"span is {given!r}, but times has dtype {times.dtype}.\nPass {fix}.")
     if not 0 < span < math.inf:

@@ -43,7 +43,8 @@ def softmax_weights(target: Target, scores: jax.Array, windows: Windows, mask: P
     windows, (scores, *_), mask = prepare(
         target, windows, Cells(scores.astype(widened(dtype))), mask
     )
-    scores = select(_in_a_window(target, windows, mask, scores.ndim), scores, -np.inf)
+    weighs = _in_a_window(target, windows, mask, scores.ndim) & (scores != -np.inf)
+    scores = select(weighs, scores, -np.inf)
     pooling, one = Pooling(windows, target, scores.ndim, None), jnp.ones((), scores.dtype)
 
     def per_cell(values: jax.Array) -> jax.Array:
@@ -53,7 +54,7 @@ def softmax_weights(target: Target, scores: jax.Array, windows: Windows, mask: P
     powers = relative_total(Exponentials(scores, one), per_cell(shift), one)
     totals = pooling.sum(powers, powers.dtype)
     weights = powers * per_cell(1 / select(totals != 0, totals, 1))
-    return select(scores != -np.inf, weights, 0).astype(dtype)
+    return select(weighs, weights, 0).astype(dtype)
 
 
 def _in_a_window(target: Target, windows: Windows, mask: PyTree, rank: int) -> jax.Array:

@@ -48,7 +48,7 @@ class Quantile(Statistic):
         def read(digits: Array, known: PyTree) -> jax.Array:
             tables = ranks(lax.iota(np.int32, most + 1), digits)[:2]
             own = known or ranks(jnp.asarray(count), digits)
-            return self._read(pooling, widen(cells.x), *own, tables)
+            return self._read(pooling, widen(cells.x), own, tables)
 
         known = None
         if isinstance(count, int):
@@ -60,15 +60,8 @@ class Quantile(Statistic):
         digits = np.stack([split_into_digits(q) for q in self.q])
         return Result(jax.vmap(read)(*jax.tree.map(jnp.asarray, (digits, known))), count > 0)
 
-    def _read(
-        self,
-        pooling: Pooling,
-        x: jax.Array,
-        low: PyTree,
-        high: PyTree,
-        fraction: PyTree,
-        tables: PyTree,
-    ) -> jax.Array:
+    def _read(self, pooling: Pooling, x: jax.Array, ranks: PyTree, tables: PyTree) -> jax.Array:
+        low, high, fraction = ranks
         if self.method in PICKING or (isinstance(low, int) and low == high):
             return pooling.ranked(x, (low,), tables[:1])[0]
         a, b = (y.astype(fraction.dtype) for y in pooling.ranked(x, (low, high), tables))

@@ -102,7 +102,7 @@ class BinWindows(Windows):
         return math.prod(converted(along(bins), dtype) for bins in self.bins)  # type: ignore
 
     def first_cells(self, rank: int, size: int, target: Target) -> jax.Array:
-        rest, flat, cells = positions(rank + 1, rank, size), 0, 1
+        rest, flat, cells, filled = positions(rank + 1, rank, size), 0, 1, True
         for bins in reversed(self.bins):  # a place's digits, in the base of its own bin's widths
             if isinstance(bins, Sweep):
                 starts = positions(rank, bins.axis, bins.count) * bins.stride
@@ -111,16 +111,20 @@ class BinWindows(Windows):
                 starts, stops = map(jnp.asarray, self._gathered(bins).edges(rank))
             width = (stops - starts)[..., None]
             rest, digit = divmod(rest, width.clip(1))
-            rest = select(width > 0, rest, 1)
+            filled &= width > 0
             flat, cells = flat + (starts[..., None] + digit) * cells, cells * bins.length
-        return merge_axes(select(rest == 0, flat, jnp.asarray(cells, np.int32)), self.axes)
+        return merge_axes(
+            select(filled & (rest == 0), flat, jnp.asarray(cells, np.int32)), self.axes
+        )
 
     def batch_shape(self, rank: int) -> Shape:
         return (1 if self.lengths is None else self.lengths.shape[0], *(1,) * (rank - 1))
 
     def _gathered(self, bins: Dimension) -> GatheredBins:
-        column = self.axes.index(bins.axis)
-        return GatheredBins(bins, None if self.lengths is None else self.lengths[:, column])
+        if self.lengths is None:
+            return GatheredBins(bins)
+        table = self.lengths.reshape(self.lengths.shape[0], len(self.bins))
+        return GatheredBins(bins, table[:, self.axes.index(bins.axis)])
 
     def _kernel(self, target: Target, bins: Dimension) -> GatheredBins:
         shortest = max(bins.length, 1) if self.lengths is None else 1

@@ -24,14 +24,20 @@ class UntranslatableError(Exception):
 
 
 class _Unmatched(str):
-    """An operator's name that equals no other string, so that jax2onnx's optimiser passes over it.
+    """An operator's name that equals no plain string, so that jax2onnx's optimiser passes over it.
 
     That optimiser cancels a `Transpose` or a `Reshape` against a later one, across the elementwise
     nodes between them. It overlooks the other operands of those, and the outputs and subgraphs
     that read them. The file holds the plain name, and a runtime's optimiser cancels them safely.
     """
 
-    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__  # type: ignore
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Unmatched) and str(self) == str(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
 
 
 def _in_older_opsets(node: ir.Node) -> bool:

@@ -120,6 +120,12 @@ def _node(statistic: Statistic, windows: SlidingWindows, dtype: np.dtype) -> Poo
     return PoolingNode(operator, axes, attributes)
 
 
+def _count(sweep: Sweep, padding: Shape, ceil_mode: bool) -> int:
+    """How many windows a node with this padding gives."""
+    room = sweep.length + sum(padding) - sweep.extent
+    return window_count(sweep.length, padding[0], room, sweep.stride, ceil_mode)
+
+
 def _may_miss(sweep: Sweep, padding: Shape) -> bool:
     """Whether a window may hold no cell, where the padding is shorter than a window."""
     return sweep.dilation > 1 and sum(padding) > 0 if sweep.symbolic else sweep.may_be_empty
@@ -143,7 +149,6 @@ def _padding_attributes(
         return None
     pads = [pair[side] for side in (0, 1) for pair in padding]
     for ceil_mode in (False, True):
-        rooms = ((s, pair[0], s.length + sum(pair) - s.extent) for s, pair in along)
-        if all(s.count == window_count(s.length, *room, s.stride, ceil_mode) for s, *room in rooms):
+        if all(s.count == _count(s, pair, ceil_mode) for s, pair in along):
             return {"pads": pads, "ceil_mode": int(ceil_mode)}
     return None

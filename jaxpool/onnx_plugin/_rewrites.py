@@ -132,7 +132,7 @@ def _bitcast(x: jax.Array, *, new_dtype: np.dtype) -> Any:
 
 def _sum(x: jax.Array, *, axes: tuple[int, ...], **_: Any) -> Any:
     """ONNX Runtime's ReduceSum drifts on many floats, and passes integers through a float."""
-    terms = math.prod(x.shape[axis] for axis in axes)
+    terms: Any = math.prod(x.shape[axis] for axis in axes)
     if (
         x.size == 0
         or not axes
@@ -153,7 +153,37 @@ def _sum(x: jax.Array, *, axes: tuple[int, ...], **_: Any) -> Any:
     return x.sum(axis).astype(dtype)
 
 
+def _in_signed_order(operation: Callable[..., jax.Array]) -> Callable[..., Any]:
+    """ONNX Runtime orders uint64 only as int64. With the top bit flipped, the two orders agree."""
+    top = np.uint64(2**63)
+
+    def rewrite(*xs: jax.Array, **parameters: Any) -> Any:
+        if xs[0].dtype != np.uint64:
+            return NotImplemented
+        signed = [(x ^ top).astype(np.int64) if x.dtype == np.uint64 else x for x in xs]
+        y = operation(*signed, **parameters)
+        return y if y.dtype == np.bool_ else y.astype(np.uint64) ^ top
+
+    return rewrite
+
+
+def _scatter_extreme(reduction: str, *xs: jax.Array, **parameters: Any) -> jax.Array:
+    scatter = partial(_indexing.scatter, reduction)
+    return (_in_signed_order(scatter) if xs[0].dtype == np.uint64 else scatter)(*xs, **parameters)
+
+
+_ORDERING = (
+    lax.ge_p,
+    lax.gt_p,
+    lax.le_p,
+    lax.lt_p,
+    lax.max_p,
+    lax.min_p,
+    lax.reduce_max_p,
+    lax.reduce_min_p,
+)
 REWRITES: dict[str, Callable[..., Any]] = {
+    **{primitive.name: _in_signed_order(primitive.bind) for primitive in _ORDERING},
     "bitcast_convert_type": _bitcast,
     "clamp": lambda low, x, high: jnp.minimum(jnp.maximum(x, low), high),
     "clz": _bits.count_leading_zeros,
@@ -173,8 +203,8 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x, **_: 1 / jnp.sqrt(x),
     "scatter": partial(_indexing.scatter, "none"),
     "scatter-add": partial(_indexing.scatter, "add"),
-    "scatter-max": partial(_indexing.scatter, "max"),
-    "scatter-min": partial(_indexing.scatter, "min"),
+    "scatter-max": partial(_scatter_extreme, "max"),
+    "scatter-min": partial(_scatter_extreme, "min"),
     "shift_left": _bits.shift_left,
     "shift_right_arithmetic": _bits.shift_right_arithmetic,
     "shift_right_logical": _bits.shift_right_logical,

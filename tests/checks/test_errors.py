@@ -120,7 +120,7 @@ def test_geometry(arguments, error, pattern):
         ),
         ("max_pool", (X, jp.Ranges(0.5, 1)), {"axes": 1}, TypeError, "starts has dtype float32"),
         ("output_shape", ((None, 2), jp.Ranges(0, 1)), {"axes": 0}, ValueError, "no length for"),
-        ("windows", (X, jp.Bins((2, 2))), {}, TypeError, "takes only sliding windows"),
+        ("blur_pool", (X, jp.Bins((2, 2))), {}, TypeError, "takes only sliding windows"),
         ("cov_pool", (X, X[0], (2, 2)), {}, ValueError, "one rank"),
         ("corr_pool", (X, X[:, :1], (2, 2)), {}, ValueError, "differ on pooled axes"),
         ("softmax_pool", (X, (2, 2)), {"scores": X[0]}, ValueError, "scores has shape"),
