@@ -18,6 +18,7 @@ class Converted:
         onnx.checker.check_model(self.model, full_check=True)
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = 1
+        settings.log_severity_level = 3  # errors alone
         self.session = onnxruntime.InferenceSession(self.model.SerializeToString(), settings)
         self.operators = [node.op_type for node in self.model.graph.node]
 
