@@ -1,21 +1,26 @@
 """From windows back to their cells: unpooling, and the weights of a softmax over segments."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._arrays.slicing import select
+from jaxpool._arrays.indexing import take_along
+from jaxpool._arrays.scatter import scatter_into
+from jaxpool._arrays.slicing import merge_axes, select, split_axis
 from jaxpool._dtypes import is_float, mean_dtype, widened
 from jaxpool._geometry import Shape
 from jaxpool._planning.target import Target
 from jaxpool._reductions.mergeable import Cells
-from jaxpool._reductions.pooling import Pooling
 from jaxpool._reductions.sums import read_by, window_spread
 from jaxpool._run.pool import prepare
+from jaxpool._staging.by_id import by_id
 from jaxpool._statistics.logsumexp import Exponentials, relative_total
 from jaxpool._types import PyTree
 from jaxpool._windows.base import Windows
+from jaxpool._windows.segments import SegmentWindows
 
 
 def spread_values(
@@ -31,34 +36,45 @@ def spread_values(
     values = lax.expand_dims(values.astype(np.int32 if narrow else dtype), windows.dropped_axes)
     cells = window_spread(values, windows, target, shape).astype(dtype)
     if empty is not None:
-        mask = _in_a_window(target, windows, mask, len(shape))
+        every = jnp.ones(windows.output_shape(windows.cell_shape((1,) * len(shape))), bool)
+        read = read_by(every, windows, target)
+        mask = read if mask is None else read & mask
     return cells if mask is None else select(mask, cells, fill)
 
 
-def softmax_weights(target: Target, scores: jax.Array, windows: Windows, mask: PyTree) -> jax.Array:
-    """The windows must not overlap."""
-    dtype = mean_dtype(scores.dtype)
+def softmax_weights(
+    target: Target, scores: jax.Array, segments: SegmentWindows, mask: PyTree
+) -> jax.Array:
+    dtype, axes, axis = mean_dtype(scores.dtype), segments.axes, min(segments.axes)
     if scores.size == 0:
         return jnp.zeros(scores.shape, dtype)
-    windows, (scores, *_), mask = prepare(
-        target, windows, Cells(scores.astype(widened(dtype))), mask
-    )
-    weighs = _in_a_window(target, windows, mask, scores.ndim) & (scores != -np.inf)
-    scores = select(weighs, scores, -np.inf)
-    pooling, one = Pooling(windows, target, scores.ndim, None), jnp.ones((), scores.dtype)
-
-    def per_cell(values: jax.Array) -> jax.Array:
-        return window_spread(values, windows, target, scores.shape)
-
-    shift = pooling.extreme(lax.stop_gradient(scores), greatest=True).values
-    powers = relative_total(Exponentials(scores, one), per_cell(shift), one)
-    totals = pooling.sum(powers, powers.dtype)
-    weights = powers * per_cell(1 / select(totals != 0, totals, 1))
-    return select(weighs, weights, 0).astype(dtype)
+    cells = Cells(scores.astype(widened(dtype)))
+    segments, (scores, *_), mask = prepare(target, segments, cells, mask)
+    scores = scores if mask is None else select(mask, scores, -np.inf)
+    count = segments.output_shape(scores.shape)[axis]
+    weights = _softmax(target, axis, count, segments.ids, merge_axes(scores, axes))
+    return split_axis(weights, axes, [scores.shape[a] for a in axes]).astype(dtype)
 
 
-def _in_a_window(target: Target, windows: Windows, mask: PyTree, rank: int) -> jax.Array:
-    """Which cells are present, and lie in some window."""
-    every = jnp.ones(windows.output_shape(windows.cell_shape((1,) * rank)), bool)
-    read = read_by(every, windows, target)
-    return read if mask is None else read & mask
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def _softmax(target: Target, axis: int, count: int, ids: jax.Array, scores: jax.Array) -> jax.Array:
+    shifts = scatter_into(lax.scatter_max, -np.inf, scores, ids, axis, count)
+    one = jnp.ones((), scores.dtype)
+    powers = relative_total(Exponentials(scores, one), take_along(shifts, ids, axis), one)
+    units = 1 / by_id(target).add_up(powers, ids, axis, count)
+    return select(_has_weight(count, ids, scores), powers * take_along(units, ids, axis), 0)
+
+
+@_softmax.defjvp
+def _softmax_jvp(
+    target: Target, axis: int, count: int, primals: PyTree, tangents: PyTree
+) -> PyTree:
+    (ids, scores), (_, change), within = primals, tangents, by_id(target)
+    weights, has_weight = _softmax(target, axis, count, *primals), _has_weight(count, ids, scores)
+    terms = weights * select(has_weight, change, 0)
+    means = within.take(within.add_up(terms, ids, axis, count), ids, axis)
+    return weights, select(has_weight, terms - weights * means, 0)
+
+
+def _has_weight(count: int, ids: jax.Array, scores: jax.Array) -> jax.Array:
+    return (ids < jnp.asarray(count).astype(ids.dtype)) & (scores != -np.inf)

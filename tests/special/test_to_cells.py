@@ -43,7 +43,7 @@ def test_softmax_weights_at_the_edges():
         partial(jp.segment_softmax, ids=ids, count=5, where=shown), scores, np.arange(11)
     )
     assert_close(weights, [0.5, 0, 0.5, 0, nan, nan, 0, 0, 1, 0, 0])
-    assert_close(gradient, [0, 0, 0, 0, nan, nan, 0, 0, 0, 0, 0])
+    assert_close(gradient, [-0.5, 0, 0.5, 0, nan, nan, 0, 0, 0, 0, 0])
 
 
 @pytest.mark.parametrize(
