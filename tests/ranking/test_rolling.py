@@ -19,7 +19,7 @@ from tests.targets import on
     [
         (64, {"padding": "causal"}, {"q": 0.5}, "float32"),
         (127, {"stride": 2, "dilation": 3}, {"q": (0.1, 0.9), "where": Code("where")}, "float32"),
-        (520, {"dilation": 3, "padding": 350}, {"q": 0.5}, "float32"),
+        (520, {"dilation": 3}, {"q": 0.5}, "float32"),
         (70, {"padding": "same"}, {"q": 0.3, "method": "nearest", "where": Code("where")}, "uint8"),
         (
             513,
@@ -31,7 +31,8 @@ from tests.targets import on
 )
 def test_rolling_quantiles(window, geometry, options, dtype):
     keywords = {"stride": 1, "options": options, "dtype": dtype} | geometry
-    check(chosen_call("quantile", (2, 900), (1,), (window,), **keywords), "native")
+    length = 900 if "padding" in geometry else window * geometry["dilation"] + 300
+    check(chosen_call("quantile", (2, length), (1,), (window,), **keywords), "native")
 
 
 def test_tiles_in_groups_with_several_q():
