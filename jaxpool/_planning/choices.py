@@ -128,6 +128,12 @@ def scatter_sum(target: Target) -> ScatterSum:
     return ScatterSum(limits.longest_run, target.shortcut, target.adds_in_float64, at_once)
 
 
+def pads_for_dropped_ids(target: Target, places: int, ids: int) -> bool:
+    """Whether a gather reads a spare 0 for them. A select around it wouldn't vectorise on a CPU."""
+    fewest = target.thresholds.ids_per_padded_place
+    return fewest is not None and target.sharding == "none" and fewest * places <= ids
+
+
 def may_drift(target: Target, terms: Number) -> bool:
     """Whether these are too many floats to add one after another."""
     return not _at_most(terms, target.thresholds.longest_run)

@@ -38,6 +38,8 @@ class Thresholds:
             within 1e-5 in float32.
         scattered_at_once: How many values of a scatter a loop takes in one step, or None
             for no loop.
+        ids_per_padded_place: How many ids must read each place of an array, on average, for a
+            padded copy of it to pay; or None if it never does.
         nodes_at_once: How many of the six nodes that a range takes from a level of its tree share
             one scatter, if the ranges are many. It must divide six.
         flat_elements: An array with fewer elements may be indexed flat, in int32.
@@ -70,6 +72,7 @@ class Thresholds:
     constant_counts: int = 2**14
     longest_run: int = 160
     scattered_at_once: int | None = None
+    ids_per_padded_place: int | None = None
     nodes_at_once: int = 6
     flat_elements: int = 2**30
     boxes_at_once: int | None = None

@@ -10,7 +10,7 @@ from jax import lax
 from jaxpool._arrays.indexing import take_along
 from jaxpool._arrays.scatter import scatter_into
 from jaxpool._arrays.slicing import merge_axes, select, split_axis
-from jaxpool._dtypes import is_float, mean_dtype, widened
+from jaxpool._dtypes import is_float, mean_dtype, needs_x64, widened
 from jaxpool._geometry import Shape
 from jaxpool._planning.target import Target
 from jaxpool._reductions.mergeable import Cells
@@ -70,10 +70,14 @@ def _softmax_jvp(
     target: Target, axis: int, count: int, primals: PyTree, tangents: PyTree
 ) -> PyTree:
     (ids, scores), (_, change), within = primals, tangents, by_id(target)
-    weights, has_weight = _softmax(target, axis, count, *primals), _has_weight(count, ids, scores)
-    terms = weights * select(has_weight, change, 0)
-    means = within.take(within.add_up(terms, ids, axis, count), ids, axis)
-    return weights, select(has_weight, terms - weights * means, 0)
+    with jax.enable_x64(needs_x64(scores)):  # this rule is traced after the caller has returned
+        weights, has_weight = (
+            _softmax(target, axis, count, *primals),
+            _has_weight(count, ids, scores),
+        )
+        terms = weights * select(has_weight, change, 0)
+        means = within.take(within.add_up(terms, ids, axis, count), ids, axis)
+        return weights, select(has_weight, terms - weights * means, 0)
 
 
 def _has_weight(count: int, ids: jax.Array, scores: jax.Array) -> jax.Array:

@@ -14,7 +14,7 @@ from jaxpool._arrays.indexing import take_along
 from jaxpool._arrays.scatter_sum import ById, ScatterSum
 from jaxpool._arrays.slicing import pad, replaced, select
 from jaxpool._dtypes import is_float
-from jaxpool._planning.choices import scatter_sum
+from jaxpool._planning.choices import pads_for_dropped_ids, scatter_sum
 from jaxpool._planning.target import Target
 from jaxpool._staging.staged import staged_linear
 from jaxpool._types import Array
@@ -29,8 +29,7 @@ def _add_up(axis: int, count: int, target: Target, ids: jax.Array, values: jax.A
 
 
 def _take(axis: int, target: Target, ids: jax.Array, x: jax.Array) -> jax.Array:
-    if target.sharding == "none" and 4 * x.shape[axis] <= ids.shape[axis]:
-        # A select around a gather keeps XLA:CPU from vectorising it, so dropped ids get a place.
+    if pads_for_dropped_ids(target, x.shape[axis], ids.shape[axis]):
         return take_along(target.fence(pad(x, 0, {axis: (0, 1)})), ids, axis)
     kept = ids < jnp.asarray(x.shape[axis]).astype(ids.dtype)
     return select(kept, take_along(x, ids, axis), 0)
