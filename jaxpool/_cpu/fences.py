@@ -20,8 +20,8 @@ def needs_fence(end: str, plan: Plan, limits: CpuThresholds) -> bool:
     first, last = plan.passes[0], plan.passes[-1]
     if end == "cotangent":
         return jax.export.is_symbolic_dim(last.tap_count) or last.tap_count > limits.repeats
-    if plan.is_one_reduction:
-        return False
+    if end == "input" and plan.is_one_reduction:
+        return False  # its few reads compute a mask or a clip faster than they could load it
     if end == "input" and (first.copies or plan.algebra.arrays > 1):
         return not first.copies  # a copy may as well compute its input
     # A reduction that reads the result, as a normalisation does, would take elementwise operations

@@ -117,8 +117,8 @@ class AccurateBins(_AccurateSums, GatheredBins):
 class AccurateWhole(_AccurateSums, Whole):
     def fold(self, term: Term[T], combine: Combine[T], *arrays: PyTree, **named: PyTree) -> T:
         found = super().fold(term, combine, *arrays, **named)
-        # Or XLA simplifies the readers of a maximum differently for a value and for its gradient,
-        # and then no longer sees that the two can share their sums.
+        # Without a fence, XLA simplifies the readers of a maximum in one way for a value and in
+        # another for its gradient, and then computes the sums that they share twice.
         return self.target.fence(found) if combine is lax.max else found
 
 

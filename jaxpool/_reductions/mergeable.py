@@ -85,12 +85,10 @@ class Mergeable(abc.ABC, Generic[Summary]):
         raise NotImplementedError
 
     def finish_vjp(self, whole: Summary, cotangent: jax.Array, parameter: PyTree) -> Cotangents:
-        """`finish`'s backward pass. Each cotangent has the result's shape, even if its field is
-        shared by several results."""
+        """`finish`'s backward pass. Even a field that results share gets a cotangent for each."""
         whole = jax.tree.map(lambda x: jnp.broadcast_to(x, cotangent.shape), whole)
-        return jax.vjp(lambda whole: self.finish(whole, parameter), whole)[1](cotangent)[
-            0
-        ]._asdict()
+        _, pull = jax.vjp(lambda whole: self.finish(whole, parameter), whole)
+        return pull(cotangent)[0]._asdict()
 
     def combine_vjp(
         self, part: Summary, whole: Summary, cotangents: Cotangents, parameter: PyTree

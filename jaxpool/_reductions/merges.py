@@ -285,7 +285,7 @@ class _Merge:
             if step.copies:
                 return visit.kernel.spread(lambda tap, _, same: same, cotangents)
             if target.one_device and len(plan.passes) > 1:
-                # Or XLA:CPU pads all summaries at the start, and holds them
+                # Without this, XLA:CPU pads all the summaries at the start, and holds them.
                 whole, _ = target.fence_together((whole, cotangents))
             is_live = None if live is None else live[visit.result]
             per_window = stretched((whole, cotangents, parameter, is_live), self._counts(step))

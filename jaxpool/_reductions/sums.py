@@ -42,10 +42,8 @@ def window_sum(
 
 def window_spread(values: jax.Array, windows: Windows, target: Target, shape: Shape) -> jax.Array:
     """The transpose of `window_sum`, for cells of this shape."""
-    total, cells = (
-        _Sum(shape, values.dtype, values.dtype, 1),
-        jax.ShapeDtypeStruct(shape, values.dtype),
-    )
+    total = _Sum(shape, values.dtype, values.dtype, 1)
+    cells = jax.ShapeDtypeStruct(shape, values.dtype)
     pair = total.backward, total.forward
     return staged_linear(f"spread({windows})", *pair, target, cells, (windows, None), values)
 

@@ -132,7 +132,7 @@ def _bitcast(x: jax.Array, *, new_dtype: np.dtype) -> Any:
 
 def _sum(x: jax.Array, *, axes: tuple[int, ...], **_: Any) -> Any:
     """ONNX Runtime's ReduceSum drifts on many floats, and passes integers through a float."""
-    terms: Any = math.prod(x.shape[axis] for axis in axes)
+    terms = math.prod(x.shape[axis] for axis in axes)
     if (
         x.size == 0
         or not axes
@@ -142,7 +142,7 @@ def _sum(x: jax.Array, *, axes: tuple[int, ...], **_: Any) -> Any:
     axis, x = min(axes), merge_axes(x, axes)
     if not is_float(x.dtype):  # a last 0 lets a dynamic length be 0
         totals = lax.cumsum(pad(x, 0, {axis: (0, 1)}), axis)
-        return lax.squeeze(lax.slice_in_dim(totals, terms, terms + 1, axis=axis), [axis])
+        return lax.index_in_dim(totals, -1, axis, keepdims=False)
     dtype, x = x.dtype, widen(x)
     for _level in range(_DYNAMIC_LEVELS if is_symbolic_dim(terms) else 1):
         runs = ceil_div(x.shape[axis], _RUN)
