@@ -21,6 +21,8 @@ def _register(kind: type[T]) -> type[T]:
     arrays = [each.name for each in fields(cast(Any, kind)) if each.name not in static]
 
     def clipped(value: Any) -> Any:
+        if hasattr(value, "to_numpy"):  # a column of a data frame, which `jit` would refuse
+            value = np.asarray(value)
         return (
             jax.tree.map(saturated, value) if isinstance(value, list | tuple) else saturated(value)
         )
@@ -137,8 +139,9 @@ class Ranges:
                 numbers. Without, a number of rows.
             times: Each row's time. Within a group they may repeat, but must not decrease. They are
                 compared exactly, in NumPy, so with `times` no argument may be traced.
-            groups: Each row's label, of any type. A group is a run of equal labels. With `times`,
-                a label must not come back after another. Without, `groups` may be traced.
+            groups: Each row's label, of any type. A group is a run of equal labels, so sort the
+                rows by label first. A label that comes back starts a new group, or with `times`
+                is an error. Without `times`, the labels may be traced.
             closed: Which ends count: `"right"`, `"left"`, `"both"` or `"neither"`. By default, the
                 row at time `t` gets the times in `(t - span, t]`, up to itself. An open right end
                 leaves out every row at time `t`.

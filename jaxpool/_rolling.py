@@ -59,6 +59,8 @@ def _column(name: str, values: Any) -> np.ndarray:
             "can't hold a timestamp.\nMake the Ranges outside jit, and pass them in."
         )
     dtype: Any = getattr(values, "dtype", None)
+    if hasattr(values, "isna") and np.asarray(values.isna()).any():
+        raise BadValueError(f"{name} has missing entries.\nDrop those rows, or fill them in.")
     return np.asarray(values, dtype.base if hasattr(dtype, "tz") else None)  # pandas then gives UTC
 
 
@@ -66,14 +68,18 @@ def _places(groups: Any) -> tuple[Any, Any, Any]:
     """Each row's number, and how many rows of its group lie before it and after it."""
     if groups.ndim != 1:
         raise BadValueError(
-            f"groups has shape {groups.shape}, but must be 1-D.\nFor a batch, use jax.vmap."
+            f"groups has shape {groups.shape}, but must be 1-D.\n"
+            "Pass the column of labels itself, with one for each row. For a batch, use jax.vmap."
         )
     xp: Any = jnp if isinstance(groups, Tracer) else np
     rows = xp.arange(len(groups))
 
     def before(groups: Any) -> Any:
         heads = xp.where(groups != xp.roll(groups, 1), rows, 0)
-        return rows - (np.maximum.accumulate if xp is np else jax.lax.cummax)(heads)
+        if xp is np:
+            return rows - np.maximum.accumulate(heads)
+        runs = jnp.cumsum(heads.clip(max=1))  # jax2onnx has no cummax for integers
+        return rows - jnp.zeros_like(rows).at[runs].add(heads)[runs]
 
     return rows, before(groups), before(groups[::-1])[::-1]
 
@@ -100,7 +106,8 @@ def _on_one_scale(times: np.ndarray, span: Any) -> tuple[np.ndarray, Any]:
     if times.ndim != 1 or times.dtype.kind not in "iufmM":
         raise BadTypeError(
             f"times has dtype {times.dtype} and shape {times.shape}.\n"
-            "Pass a 1-D array of timestamps or numbers, as pandas.to_datetime makes of strings."
+            "Pass a 1-D array of timestamps or numbers. In pandas, to_datetime converts strings, "
+            "and to_timestamp periods."
         )
     if not np.isfinite(times).all():
         raise BadValueError(
@@ -114,8 +121,11 @@ def _on_one_scale(times: np.ndarray, span: Any) -> tuple[np.ndarray, Any]:
             times = times.astype(f"{times.dtype.kind}8[D]")
         span = int(span.astype(np.int64)) * _seconds(span.dtype) / _seconds(times.dtype)
     elif stamps or isinstance(span, np.timedelta64) or not isinstance(span, _NUMBERS):
-        fix = f"a timedelta of a fixed length: {EXAMPLE}" if stamps else "a number in their unit"
-        raise BadTypeError(f"span is {given!r}, but times has dtype {times.dtype}.\nPass {fix}.")
+        kind = "a timedelta of a fixed length" if stamps else "a number"
+        raise BadTypeError(
+            f"span is {given!r}, but for times of dtype {times.dtype} it must be {kind}.\n"
+            f"Pass {EXAMPLE if stamps else 'a number in their unit'}."
+        )
     if not 0 < span < math.inf:
         raise BadValueError(f"span is {given!r}.\nPass a positive, finite one.")
     span = Fraction(span.item() if isinstance(span, np.generic) else span)
@@ -145,7 +155,10 @@ def _refuse_disorder(times: np.ndarray, groups: np.ndarray, heads: np.ndarray) -
     if len(set(labels.tolist())) < len(labels):
         raise BadValueError(f"a group comes back after another one.\n{fix}")
     if len(falls := np.flatnonzero((times[1:] < times[:-1]) & ~heads[1:])):
-        raise BadValueError(f"times decrease from row {falls[0]} to the next.\n{fix}")
+        raise BadValueError(
+            f"times decrease from row {falls[0]} to the next.\n{fix} "
+            "If there are several series, pass groups."
+        )
 
 
 def _in_time(

@@ -10,13 +10,16 @@ from jax.core import Tracer
 from jaxpool._dtypes import saturated
 from jaxpool._errors import BadTypeError, BadValueError
 from jaxpool._geometry import Shape
+from jaxpool._kinds import Segments
 
 # NumPy makes objects of labels, of missing flags, and of a table with columns of several kinds.
 _FOR_OBJECTS = {
-    "ids": ": pandas.factorize(ids) numbers the labels",
+    "ids": ": pandas.factorize(ids)[0] numbers the labels",
     "where": ", such as where.fillna(False).astype(bool)",
 }
 _ROUNDING = 1e-6  # how far below 0 a weight may be, as a share of the largest
+_POLE = -5e-8  # just below the cosine of 90 degrees in float32
+_POLAR_ROUNDING = 1e-4  # the share that it may be, in a band of latitudes whose areas are all small
 
 
 def unwrapped(value: object) -> Any:
@@ -40,7 +43,9 @@ def parse_array(name: str, value: object) -> jax.Array:
     dtype = getattr(value, "dtype", np.dtype(float))
     if (not jnp.issubdtype(dtype, jnp.number) and dtype != np.bool_) or _is_duration(dtype):
         hint = (
-            _FOR_OBJECTS.get(name, ", such as frame.astype(float)") if dtype == np.object_ else ""
+            _FOR_OBJECTS.get(name, ", such as frame.astype(float)")
+            if dtype == np.object_ or name == "ids"
+            else ""
         )
         raise BadTypeError(f"{name} has dtype {dtype}.\nPass an array of numbers or bools{hint}.")
     if not dtype.isnative:
@@ -76,6 +81,8 @@ def parse_real(value: object, name: str = "x") -> jax.Array:
 
 def parse_integers(name: str, value: object) -> jax.Array:
     """An array of integers, which may be given as a list."""
+    if isinstance(value, Segments):
+        raise BadTypeError(f"{name} is a Segments.\nPass its ids, and its count after them.")
     value = unwrapped(value)
     if isinstance(value, list | tuple | range) and len(value) == 0:
         value = np.zeros(0, np.int32)
@@ -157,7 +164,8 @@ def refuse_negative_weights(weights: object, where: object) -> None:
         return
     present = np.where(np.asarray(jax.device_get(where)), weights, 0).astype(np.float64)
     least, largest = np.nanmin(present, initial=0), present[np.isfinite(present)].max(initial=0)
-    if least < -_ROUNDING * largest:
+    near_a_pole = min(-_POLE, _POLAR_ROUNDING * largest)
+    if least < -max(_ROUNDING * largest, near_a_pole):
         raise BadValueError(
             f"weights must not be negative, got {least:g}.\n"
             "Clip them at 0, or use sum_pool, which takes any."

@@ -9,6 +9,7 @@ import numpy as np
 from jax.core import Tracer
 from jax.export import is_symbolic_dim
 
+from jaxpool._dtypes import is_float
 from jaxpool._errors import BadTypeError, BadValueError
 from jaxpool._geometry import Shape
 
@@ -123,6 +124,11 @@ def pooled_axes(
     if len(sizes) == 0:
         raise BadValueError(f"{name} is {sizes!r}, which pools nothing.\nGive at least one size.")
     if len(sizes) >= len(shape):
+        if name == "window" and hasattr(sizes, "dtype") and shape and len(sizes) == shape[0]:
+            raise BadValueError(
+                f"window is an array with an entry for each row of shape {shape}.\n"
+                "If those are ids, pass jaxpool.Segments(ids, count)."
+            )
         raise BadValueError(
             f"{name} {sizes!r} pools the {len(sizes)} axes before the last, which shape {shape} "
             f"does not have.\nGive sizes for the pooled axes alone; if there is no channel axis, "
@@ -150,7 +156,8 @@ def static_length(shape: Shape, axis: int) -> int:
 
 def parse_shape(shape: Any) -> tuple[Any, ...]:
     """A shape given in place of an array. A length may be None."""
-    if not is_sequence(shape) or getattr(shape, "ndim", 1) != 1:
+    floating = hasattr(shape, "dtype") and is_float(shape.dtype)
+    if not is_sequence(shape) or getattr(shape, "ndim", 1) != 1 or floating:
         raise BadTypeError(f"shape must be a sequence of ints, got {shape!r}.\nPass x.shape.")
     lengths = tuple(
         n if n is None or is_symbolic_dim(n) else parse_int("shape", n, shape) for n in shape

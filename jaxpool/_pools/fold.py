@@ -111,8 +111,8 @@ def windows(
         x: The array to pool.
         window: The windows, of any kind.
         max_size: For `Bins`, `Segments` and `Ranges`, how many elements to list for each window.
-            Any later ones are dropped. It defaults to the longest window's length, so traced ids,
-            starts or stops need it. It can't be traced itself.
+            Any later ones are dropped, and masked ones count too. By default none is dropped, so
+            traced ids, starts or stops need it. It can't be traced itself.
 
     Returns:
         The elements, and a boolean array that says which of them are present. Both have a pool's

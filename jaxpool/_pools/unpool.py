@@ -60,8 +60,11 @@ def unpool(
         [ 3 10  7]
     """
     values, shape = parse_array("values", values), parse_shape(shape)
-    if None in shape:
-        raise BadValueError(f"shape {shape} lacks a length.\nPass the pooled array's own shape.")
+    if None in shape or len(shape) < values.ndim:
+        raise BadValueError(
+            f"shape {shape} lacks a length.\n"
+            "Pass the whole shape of the array that was pooled, with its batch and channels."
+        )
     geometry = (stride, padding, dilation, ceil_mode, axes, "ignore", footprint)
     windows = parse_windows(shape, window, *geometry)
     kept = [axis for axis in range(len(shape)) if axis not in windows.dropped_axes]

@@ -94,6 +94,14 @@ def test_a_dilated_window_that_misses_a_short_dynamic_axis(pool):
         converted.check(constant((2, length, 2)))
 
 
+def test_a_rolling_window_within_groups_that_are_an_input():
+    def recent_mean(x, groups):
+        return jp.avg_pool(x, jp.Ranges.rolling(2, groups=groups), axes=0)
+
+    converted = Converted(recent_mean, (6,), spec((6,), np.int32))
+    converted.check(constant(6), np.array([0, 0, 0, 1, 1, 0], np.int32))
+
+
 @onnx_function
 def stage(x):
     return jp.sum_pool(x, (2, 2))

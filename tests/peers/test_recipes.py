@@ -3,6 +3,7 @@
 import warnings
 from types import SimpleNamespace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -42,6 +43,11 @@ def test_the_recipes_for_each_row(recipes):
     bounds = (BY_ID.transform("quantile", q) for q in (0.1, 0.9))
     assert_close(recipes.winsorised(x, GROUPS, 0.1), SERIES.clip(*bounds))
     assert_close(recipes.rank(x, jnp.asarray(IDS)), BY_ID.rank())
+
+
+def test_a_missing_value_spoils_no_gradient_of_the_z_scores(recipes):
+    first = jax.grad(lambda x: recipes.z_scores(x, jp.Segments([0, 0, 0, 0, 1], 2))[0])
+    assert_close(first(jnp.array([1, 2, 4, np.nan, 7])), [0.187, -0.281, 0.094, 0, 0], 1e-3)
 
 
 def test_the_recipes_for_each_group(recipes):

@@ -2,6 +2,7 @@
 
 import datetime
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -72,3 +73,13 @@ def test_every_way_to_give_the_times(closed, center):
     ):
         groups = pd.Series(GROUPS, dtype="category")
         assert rows_of(jp.Ranges.rolling(span, times=times, groups=groups, **options)) == expected
+
+
+def test_a_missing_label_is_refused():
+    with pytest.raises(ValueError, match="groups has missing entries"):
+        jp.Ranges.rolling(2, groups=pd.Series(["a", None], dtype="string"))
+
+
+def test_a_column_of_ids_passes_through_jit():
+    segments = jp.Segments(pd.Series([1, 0, 1]), 2)
+    assert jax.jit(jp.sum_pool)(np.array([1, 2, 4]), segments).tolist() == [2, 5]

@@ -105,6 +105,9 @@ X = np.ones(3)
     ("call", "message"),
     [
         (lambda: jp.unpool(X, 2, (4,), axes=0), r"unpool: values has shape \(3,\).* gives \(2,\)"),
+        (lambda: jp.unpool(X, 2, X, axes=0), "unpool: .*\nPass x.shape"),
+        (lambda: jp.avg_pool(X, np.array([0, 0, 1])), r"avg_pool: .*\n.*Segments\(ids"),
+        (lambda: jp.segment_softmax(X, jp.Segments([0, 0, 1], 2), 2), ".*\nPass its ids"),
         (lambda: jp.unpool(X, 2, (None,), axes=0), "unpool: .*lacks a length"),
         (lambda: jp.windows(X, 2, axes=0, max_size=2), "windows: .*slides"),
         (lambda: jp.windows(X, jp.Bins(2), axes=0, max_size=-1), "windows: .*negative"),
