@@ -40,7 +40,13 @@ def _contenders(w: Workload, mode: str, peers: Collection[str]) -> dict[str, Con
         from benchmarks import torch_pools
 
         contenders[name] = torch_pools.contender(w, mode, x, g, name == "compile")
-        check([torch_pools.to_jax(w, tensor) for tensor in contenders[name].call()])
+        try:
+            check([torch_pools.to_jax(w, tensor) for tensor in contenders[name].call()])
+        except AssertionError as error:
+            if "stock" not in contenders or w.dtype != "float32":
+                raise
+            print(f"Left out {name}, which differs from jaxpool and from stock JAX: {error}")
+            del contenders[name]
     if "onnxruntime" in peers and (mode, w.layout, w.dtype) == ("forward", "first", "float32"):
         from benchmarks import onnx_pools
 

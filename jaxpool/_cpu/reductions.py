@@ -1,8 +1,8 @@
 """The kernels whose taps lie along axes, with sums that XLA:CPU can't let drift.
 
 XLA:CPU adds up one axis of an array in memory as a tree. But it may add one term after another if
-it has fused the making of the terms into the reduction, or if that has several axes. On jax 0.10,
-such a fused reduction can also crash if it has 8 axes.
+it has fused the making of the terms into the reduction, or if that has several axes. Up to jax
+0.11.0, such a fused reduction can also crash if it has 7 axes.
 """
 
 import functools

@@ -3,15 +3,15 @@
 import abc
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import ClassVar, TypeAlias, TypeVar
+from typing import ClassVar, TypeAlias, TypeVar, cast
 
 import jax
 import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpool._arrays.slicing import select
-from jaxpool._dtypes import counting_dtype
+from jaxpool._arrays.slicing import select, stretched
+from jaxpool._dtypes import counting_dtype, is_float
 from jaxpool._geometry import Dimension, Sweep
 from jaxpool._types import PyTree
 
@@ -121,8 +121,37 @@ class Kernel(abc.ABC):
         self, terms: T, identity: PyTree, combine: Combine[T], axes: Sequence[int]
     ) -> T:
         """How `fold` combines taps that lie along axes."""
-        return lax.reduce(terms, identity, combine, axes)
+        spare = _spare_axes(terms, axes) if combine is lax.add else []
+        if not spare:
+            return lax.reduce(terms, identity, combine, axes)
+        total = lax.reduce_sum(lax.squeeze(cast(jax.Array, terms), spare), _without(spare, axes))
+        return cast(T, lax.expand_dims(total, _without(axes, spare)))
 
     def _over_axes(self, per_window: T, lengths: Mapping[int, int]) -> T:
-        """How `spread` hands window arrays to taps along such axes. Here `term` broadcasts them."""
-        return per_window
+        """How `spread` hands window arrays to taps along such axes. Mostly `term` broadcasts them.
+
+        Forward mode transposes that into a sum.
+        """
+
+        def repeated(x: jax.Array) -> jax.Array:
+            if not (lengths and (spare := _spare_axes(x, list(lengths)))):
+                return x
+            moved = dict(zip(_without(spare, list(lengths)), lengths.values(), strict=True))
+            return lax.expand_dims(stretched(lax.squeeze(x, spare), moved), spare)
+
+        return jax.tree.map(repeated, per_window)
+
+
+def _spare_axes(x: PyTree, summed: Sequence[int]) -> list[int]:
+    """The axes of length 1 to take out of a sum over others.
+
+    Up to jax 0.11.0, XLA:CPU crashes in a sum of products that has 7 axes, one of them of length 1
+    (jax-ml/jax#40412).
+    """
+    at_risk = is_float(x.dtype) and x.ndim >= 7
+    return [a for a, n in enumerate(x.shape) if at_risk and n == 1 and a not in summed]
+
+
+def _without(removed: Sequence[int], axes: Sequence[int]) -> list[int]:
+    """Where these axes are, once others are removed."""
+    return [axis - sum(other < axis for other in removed) for axis in axes]

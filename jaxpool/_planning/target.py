@@ -35,6 +35,8 @@ class Target:
             write out a quotient that many taps share.
         adds_in_float64: Whether a long sum may. Lowering turns this off for an exported program,
             and for every platform but the CPU and CUDA.
+        fences_gathers: Whether an array that the next pass gathers from is written out. A GPU would
+            otherwise compute it within that pass, from reads that don't coalesce.
         drops_nan: The XLA reductions whose max and min can't be trusted with NaN.
         autodiff_merges: Whether to ignore hand-written `combine_vjp`s, so as to check them.
         sharding: How the program is sharded: not at all; as the caller of an exported program will
@@ -52,6 +54,7 @@ class Target:
     divides_roughly: bool = False
     scales_each_tap: bool = True
     adds_in_float64: bool = False
+    fences_gathers: bool = False
     drops_nan: frozenset[str] = frozenset()
     autodiff_merges: bool = False
     sharding: Literal["none", "exported", "automatic", "manual"] = "manual"

@@ -14,5 +14,10 @@ BOTH_REDUCTIONS = frozenset({"reduce", "reduce_window"} if _CPU_DROPS_NAN else (
 PLAIN = Target("plain", Definition, portable=True, drops_nan=_REDUCE)
 SLICES = Target("slices", ForTraffic, portable=True, reduce_window=False, drops_nan=_REDUCE)
 ACCELERATOR = Target(
-    "accelerator", ForTraffic, variadic_argmax=True, divides_roughly=True, adds_in_float64=True
+    "accelerator",
+    ForTraffic,
+    variadic_argmax=True,
+    divides_roughly=True,
+    adds_in_float64=True,
+    fences_gathers=True,
 )

@@ -46,6 +46,8 @@ def forward(
             start = jax.tree.map(functools.partial(_zeros_for, along), arrays[-1])
             made = _repeated(turn, start, step.turns - takes_notes)
             made = turn(made) if takes_notes else made
+        if target.fences_gathers and any(visit.kernel.gathers for visit in plan.readers(number)):
+            made = lax.optimization_barrier(made)
         arrays.append(made if number == len(plan.passes) else target.fence(made))
     return arrays
 

@@ -114,9 +114,9 @@ def _power(x: jax.Array, scale: jax.Array, exponent: jax.Array | float) -> jax.A
             else jnp.where(x == 0, 0, jnp.ones_like(x))
         )
     ratio = jnp.where((top == bottom) & (top < np.inf), 1 + (top - bottom) / bottom, top / bottom)
-    # A ratio that underflows may have a power that doesn't.
+    # A ratio that underflows may have a power that doesn't. Its fourth root never does.
     small, safe = ratio < jnp.finfo(x.dtype).tiny, jnp.where(x == 0, 1, x)
-    base = jnp.where(small, jnp.sqrt(safe) / jnp.sqrt(scale), ratio)
+    base = jnp.where(small, jnp.sqrt(jnp.sqrt(safe)) / jnp.sqrt(jnp.sqrt(scale)), ratio)
     base = jnp.where(scale == np.inf, base, jnp.maximum(base, jnp.finfo(x.dtype).tiny))
     base = jnp.where(x == 0, 1, base)
-    return jnp.where(x == 0, 0, base ** (jnp.where(small, 2.0, 1.0).astype(x.dtype) * exponent))
+    return jnp.where(x == 0, 0, base ** (jnp.where(small, 4.0, 1.0).astype(x.dtype) * exponent))

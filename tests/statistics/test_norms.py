@@ -45,3 +45,9 @@ def test_second_derivatives_of_a_split_lp_window():
     found = jax.hessian(lambda x: jp.lp_pool(x, 15, stride=1, p=3, axes=0).sum())
     expected = jax.hessian(lambda x: sum((x[i : i + 15] ** 3).sum() ** (1 / 3) for i in range(6)))
     assert_close(jax.jit(found)(x), jax.jit(expected)(x))
+
+
+def test_the_gradient_of_the_least_float_beside_a_huge_one():
+    x = np.array([np.finfo(np.float32).tiny, 3e38], np.float32)
+    _, gradient = train(partial(jp.lp_pool, window=2, p=0.9, axes=0), x)
+    assert_close(gradient / np.float32([(3e38 / float(x[0])) ** 0.1, 1]), [1, 1], 1e-4)

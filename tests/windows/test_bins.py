@@ -59,7 +59,7 @@ def test_bins_are_a_pytree_with_a_static_size():
 
 
 def test_forward_mode_at_rank_7():
-    """On jax 0.10, XLA:CPU may crash in a reduction of rank 8 that has other steps fused in."""
+    """On jax 0.10, XLA:CPU may crash in a reduction of rank 7 that has other steps fused in."""
     x = np.ones((4, 4, 4, 2, 20, 3, 3), np.float32)
 
     @jax.jit

@@ -169,3 +169,10 @@ def test_a_lone_windows_stride_changes_nothing(pool):
     x = np.array([2, 7, 3], np.float32)
     huge, fitting = (partial(pool, window=3, stride=stride, axes=0) for stride in (10**12, 3))
     jax.tree.map(assert_close, train(huge, x), train(fitting, x))
+
+
+def test_forward_mode_through_a_strided_volume_with_one_channel(target):
+    """On jax 0.10, XLA:CPU may crash in a sum of products that has 7 axes."""
+    x = np.random.default_rng(0).random((2, 22, 16, 12, 1), np.float32)
+    pool = partial(jp.lp_pool, window=(2, 2, 2))
+    assert_close(*jax.jit(lambda x: jax.jvp(pool, (x,), (x,)))(x))  # a norm is in proportion to x
