@@ -105,7 +105,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--batch-factor", type=float, help="multiplies the batches (default: 1, or on a GPU, 32)")
     add("--json", type=Path, default=Path("benchmark.json"), help="default: benchmark.json")
     add("--chart", type=Path, help="where to draw the speed-ups over PyTorch")
-    add("--write", action="store_true", help="gpu-traffic: puts the tables into the docs")
+    add("--write", action="store_true", help="gpu, gpu-traffic: puts the tables into the docs")
     add("--minutes", type=float, default=0, help="cliffs: how long to search (default: one call)")
     add("--seed", type=int, default=0, help="cliffs: the first call's seed")
     defaults = {"suite": ["models", "family"], "peers": installed, "rounds": 7}
@@ -173,13 +173,16 @@ def _compare(arguments: argparse.Namespace) -> int:
 
 def _gpu(arguments: argparse.Namespace) -> int:
     if jax.default_backend() != "gpu":
-        if arguments.batch_factor is None:
+        if arguments.write or arguments.batch_factor is None:
             sys.exit(
                 'JAX finds no GPU. Install it with CUDA support: pip install "jax[cuda13]".\n'
-                "To rehearse on a CPU, pass a small --batch-factor."
+                "To rehearse on a CPU, pass a small --batch-factor, and leave out --write."
             )
         print("JAX finds no GPU, so this is a rehearsal.")
-    return _time(arguments)[1] + _compare(arguments)
+    rows, failures = _time(arguments)
+    if arguments.write:
+        report.write({f"gpu {name}": table for name, table in report.tables(rows).items()})
+    return failures + _compare(arguments)
 
 
 def _gpu_traffic(arguments: argparse.Namespace) -> None:

@@ -41,9 +41,9 @@ def _ids(x):
     return np.resize([2, 0, -1, 2], x.shape[-3])
 
 
-def _anomalies(x):
+def _totals_per_cell(x):
     segments = jp.Segments(_ids(x), 3)
-    return x - jp.unpool(jp.sum_pool(x, segments, axes=-3), segments, x.shape, axes=-3, empty=1)
+    return jp.unpool(jp.sum_pool(x, segments, axes=-3), segments, x.shape, axes=-3, empty=1)
 
 
 def _unpooled_shape(x):
@@ -137,7 +137,7 @@ CALLS = {
     "ranges_std": _ranges(jp.std_pool),
     "ranges_median": _ranges(jp.median_pool),
     "spread": lambda x: jp.unpool(x, (2, 3), _unpooled_shape(x), stride=1),
-    "segment_spread": _anomalies,
+    "segment_spread": _totals_per_cell,
     "segment_softmax": lambda x: jp.segment_softmax(x, _ids(x), 3, axes=-3),
     "segment_windows": lambda x: _second_cells(x, jp.Segments(_ids(x), 3), axes=-3),
     "ranges_windows": lambda x: _second_cells(x, jp.Ranges([0, 3, -2], [5, 3, 2]), axes=-2),
