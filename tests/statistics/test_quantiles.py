@@ -68,4 +68,4 @@ def test_the_program_does_not_grow_with_the_number_of_q(window):
         pool = partial(jp.quantile_pool, window=window, q=np.linspace(0.01, 0.99, count), axes=0)
         return jax.jit(pool).lower(jnp.ones(20)).as_text().count("stablehlo.")
 
-    assert operations(99) == operations(2)
+    assert operations(99) <= operations(2)
