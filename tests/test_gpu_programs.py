@@ -75,3 +75,9 @@ def test_the_gradient_over_segments_scatters_no_narrow_integers(pool):
     specs = jax.ShapeDtypeStruct((1000, 8), "float32"), jax.ShapeDtypeStruct((1000,), "int32")
     text = traffic.compile_for_h100(function, *specs).as_text()
     assert set(re.findall(r"= [a-z]+(\d+)\[\S* scatter\(", text)) == {"32"}
+
+
+def test_uneven_bins_with_channels_first_take_a_kernel_for_each_axis():
+    """As one kernel, their reads don't coalesce, and an H100 takes twenty times as long."""
+    w = Workload("", "adaptive_avg", (16, 45, 61, 48), size=6, layout="first")
+    assert traffic.of_workload(w, "forward", jax_pools.ours(w)).kernels >= 2

@@ -62,14 +62,12 @@ class ScatterSum:
         shortcut: As in `Target`.
         float64: Whether crowded places may add up in float64.
         at_once: How many values a loop computes and scatters in one step, or None for no loop.
-        apart: Whether the other places then add up in their own dtype, by a second scatter.
     """
 
     longest_run: int
     shortcut: Shortcut
     float64: bool
     at_once: int | None
-    apart: bool
 
     def __call__(
         self, values: jax.Array, ids: jax.Array, axis: int, count: int, terms: Terms | None = None
@@ -86,13 +84,9 @@ class ScatterSum:
             return scatter_into(lax.scatter_add, 0, values, ids, axis, count, steps)
 
         def crowded() -> jax.Array:
-            if not self.float64:
-                return self._through_slots(values, ids, sizes, axis)
-            if not self.apart or length > self.longest_run * count:
+            if self.float64:
                 return scatter(ids, count, in_double_precision)
-            many = take_along(sizes, ids, axis) > self.longest_run
-            few = scatter(select(~many, ids, count), count)
-            return few + scatter(select(many, ids, count), count, in_double_precision)
+            return self._through_slots(values, ids, sizes, axis)
 
         if not is_float(values.dtype) or (isinstance(length, int) and length <= self.longest_run):
             return scatter(ids, count)

@@ -36,7 +36,6 @@ class CpuThresholds(Thresholds):
     sorted_keys_at_once: int | None = 2**18
     boxes_at_once: int | None = 1
     unrolled_levels: int | None = 3
-    widens_apart: bool = False
     ids_per_padded_place: int | None = 4
     nodes_at_once: int = 1
     scattered_at_once: int | None = 2**20

@@ -125,9 +125,7 @@ def indexes_flat(target: Target, shape: Shape) -> bool:
 def scatter_sum(target: Target) -> ScatterSum:
     limits = target.thresholds
     at_once = limits.scattered_at_once if target.sharding == "none" else None
-    return ScatterSum(
-        limits.longest_run, target.shortcut, target.adds_in_float64, at_once, limits.widens_apart
-    )
+    return ScatterSum(limits.longest_run, target.shortcut, target.adds_in_float64, at_once)
 
 
 def pads_for_dropped_ids(target: Target, places: int, ids: int) -> bool:

@@ -35,8 +35,8 @@ class Target:
             write out a quotient that many taps share.
         adds_in_float64: Whether a long sum may. Lowering turns this off for an exported program,
             and for every platform but the CPU and CUDA.
-        fences_gathers: Whether an array that the next pass gathers from is written out. A GPU would
-            otherwise compute it within that pass, from reads that don't coalesce.
+        fences_gathers: Whether to write an array out before a pass gathers along its last axis. A
+            GPU would otherwise compute it within that pass, from reads that don't coalesce.
         drops_nan: The XLA reductions whose max and min can't be trusted with NaN.
         autodiff_merges: Whether to ignore hand-written `combine_vjp`s, so as to check them.
         sharding: How the program is sharded: not at all; as the caller of an exported program will

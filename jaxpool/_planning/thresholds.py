@@ -38,8 +38,6 @@ class Thresholds:
             within 1e-5 in float32.
         scattered_at_once: How many values of a scatter a loop takes in one step, or None
             for no loop.
-        widens_apart: Whether only the crowded segments add up in float64, where a branch can't
-            skip that. A GPU's scatter is three times as slow in float64.
         ids_per_padded_place: How many ids must read each place of an array, on average, for a
             padded copy of it to pay; or None if it never does.
         nodes_at_once: How many of the six nodes that a range takes from a level of its tree share
@@ -74,7 +72,6 @@ class Thresholds:
     constant_counts: int = 2**14
     longest_run: int = 160
     scattered_at_once: int | None = None
-    widens_apart: bool = True
     ids_per_padded_place: int | None = None
     nodes_at_once: int = 6
     flat_elements: int = 2**30

@@ -20,6 +20,8 @@ from jaxpool._types import PyTree
 
 T = TypeVar("T")
 
+_FEW_TAPS = 4  # bins this narrow read neighbouring elements, which coalesce well enough
+
 
 def forward(
     plan: Plan,
@@ -32,6 +34,12 @@ def forward(
 
     If `run` keeps arrays that it doesn't return, it `takes_notes`, and no pass ends in a loop.
     """
+
+    def gathers_elements(visit: Visit) -> bool:
+        kernel = visit.kernel
+        innermost = kernel.gathers and kernel.dimensions[0].axis == len(plan.shape) - 1
+        return innermost and kernel.tap_count > _FEW_TAPS
+
     arrays = [target.fence_at("input", plan, x)]
     for number, step in enumerate(plan.passes, 1):
 
@@ -46,7 +54,7 @@ def forward(
             start = jax.tree.map(functools.partial(_zeros_for, along), arrays[-1])
             made = _repeated(turn, start, step.turns - takes_notes)
             made = turn(made) if takes_notes else made
-        if target.fences_gathers and any(visit.kernel.gathers for visit in plan.readers(number)):
+        if target.fences_gathers and any(map(gathers_elements, plan.readers(number))):
             made = lax.optimization_barrier(made)
         arrays.append(made if number == len(plan.passes) else target.fence(made))
     return arrays
