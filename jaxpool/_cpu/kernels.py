@@ -118,6 +118,14 @@ class CpuSlices(_TunedSpread, Slices):
 
 
 @dataclass(frozen=True)
+class _Chained(Slices):
+    """A CPU's passes are short, and run faster as a chain than pair by pair."""
+
+    def _combine_all(self, combine: Combine[T], terms: Iterable[T]) -> T:
+        return functools.reduce(combine, terms)
+
+
+@dataclass(frozen=True)
 class PaddedSlices(CpuSlices):
     """Slices of a padded copy of the cells, so that the loop has no branch."""
 
@@ -141,7 +149,7 @@ class PaddedSlices(CpuSlices):
             found = term(number, or_filler(real, cells, filler), per_window)
             return jax.tree.map(partial(select, real), found, identity)
 
-        inside = Slices(tuple(sweep.padded() for sweep in self.sweeps))
+        inside = _Chained(tuple(sweep.padded() for sweep in self.sweeps))
         return inside.fold(where_real, combine, identity, padded, per_window)
 
 

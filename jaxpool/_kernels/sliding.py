@@ -111,12 +111,12 @@ class Sliding(Kernel):
         view = jax.tree.map(lambda x, fill: self._blocked(x, origins, counts, fill), cells, filler)
 
         def shares(block: Block, move: Spans, per_window: tuple[jax.Array, ...]) -> T:
-            own = view
+            own, arrays = view, structure.unflatten(per_window)
             if cells is not None:
                 real = sections(jnp.ones(plane, bool), move, False)
                 real = real if block.is_tap is None else real & block.is_tap
                 own = or_filler(real, view, filler)
-            arrays = self._over_axes(structure.unflatten(per_window), self._phase_axes)
+                arrays = self._over_axes(arrays, self._phase_axes)  # forward mode sums products
             found = term(block.tap_numbers, own, arrays)
             if block.is_tap is not None:
                 found = jax.tree.map(partial(select, block.is_tap, fill=0), found)
