@@ -36,6 +36,7 @@ from benchmarks import (
     filters,
     growth,
     kinds,
+    layers,
     plain,
     pools,
     regions,
@@ -83,6 +84,7 @@ SUITES: dict[str, Callable[[argparse.Namespace], Iterable[Race]]] = {
     "compiling": lambda _: compiling.races(),
     "growth": lambda _: growth.races(),
     "eager": lambda _: growth.eager(),
+    "layers": lambda _: layers.races(),
 }
 
 

@@ -115,8 +115,8 @@ def headline(rows: Sequence[Row]) -> str:
 
 
 def losses(rows: Sequence[Row]) -> str:
-    lines = []
-    for peer in sorted(set(_peers(rows)) - {"floor", "one level", "no border", "argument"}):
+    lines, our_own = [], {"floor", "one level", "no border", "argument", "without"}
+    for peer in sorted(set(_peers(rows)) - our_own):
         lost = sorted(
             (ratio, row.name, row.layout, row.mode)
             for row in rows

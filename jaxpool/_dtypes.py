@@ -74,8 +74,8 @@ def index_dtype(lengths: Sequence[int]) -> np.dtype:
         return np.dtype(np.int32)
     if jax.dtypes.canonicalize_dtype(np.int64) != np.int64:
         raise BadValueError(
-            f"pooled axes of lengths {tuple(lengths)} hold {cells} cells, too many for int32 "
-            "indices.\nTurn on jax_enable_x64 to get int64 indices, or pool in pieces."
+            f"pooled axes of lengths {tuple(lengths)} have {cells} positions, too many for "
+            "int32 indices.\nTurn on jax_enable_x64 to get int64 indices, or pool in pieces."
         )
     return np.dtype(np.int64)
 

@@ -1,7 +1,9 @@
 """The public values that may stand in place of a sliding `window`."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -10,9 +12,7 @@ from jax.tree_util import GetAttrKey
 from jaxpool._dtypes import saturated
 from jaxpool._errors import public
 from jaxpool._rolling import rolling_ends
-from jaxpool._types import Listed
-
-T = TypeVar("T")
+from jaxpool._types import Listed, T
 
 
 def _register(kind: type[T]) -> type[T]:
@@ -131,7 +131,7 @@ class Ranges:
         groups: Any = None,
         closed: str = "right",
         center: bool = False,
-    ) -> "Ranges":
+    ) -> Ranges:
         """A range for each row: the rows of its group that pandas' `rolling` would read.
 
         Args:

@@ -31,7 +31,7 @@ def rolling_ends(
         raise BadTypeError(f"center must be a bool, got {center!r}.\nPass True or False, untraced.")
     if times is None and groups is None:
         raise BadValueError(
-            "it needs times, groups or both.\nFor the last few rows of a single series, give the "
+            "times and groups are both None.\nFor the last few rows of a single series, give the "
             'pool that number as its window, with stride=1 and padding="causal".'
         )
     left, right = closed in ("left", "both"), closed in ("right", "both")
@@ -127,7 +127,7 @@ def _on_one_scale(times: np.ndarray, span: Any) -> tuple[np.ndarray, Any]:
             f"Pass {EXAMPLE if stamps else 'a number in their unit'}."
         )
     if not 0 < span < math.inf:
-        raise BadValueError(f"span is {given!r}.\nPass a positive, finite one.")
+        raise BadValueError(f"span is {given!r}.\nPass a positive, finite length of time.")
     span = Fraction(span.item() if isinstance(span, np.generic) else span)
     return times.astype({"f": np.float64, "u": np.uint64}.get(times.dtype.kind, np.int64)), span
 
@@ -153,7 +153,7 @@ def _refuse_disorder(times: np.ndarray, groups: np.ndarray, heads: np.ndarray) -
     if (labels != labels).any():
         raise BadValueError("groups holds NaN or NaT.\nDrop the rows that have no group.")
     if len(set(labels.tolist())) < len(labels):
-        raise BadValueError(f"a group comes back after another one.\n{fix}")
+        raise BadValueError(f"the rows of one group are not all together.\n{fix}")
     if len(falls := np.flatnonzero((times[1:] < times[:-1]) & ~heads[1:])):
         raise BadValueError(
             f"times decrease from row {falls[0]} to the next.\n{fix} "

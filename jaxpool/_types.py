@@ -1,12 +1,13 @@
 """The names of types that several layers share."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+T = TypeVar("T")
 PyTree: TypeAlias = Any  # of arrays; Python's types can't spell one
 Array: TypeAlias = jax.Array | np.ndarray
 Number: TypeAlias = jax.Array | int  # an int if it is known before the program runs

@@ -1,7 +1,20 @@
+import collections
+
 import jax
 import pytest
 
 from tests.targets import on
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a test that is `sampled(n)`, the README's command runs the first case of every n."""
+    seen = collections.Counter()
+    for item in items:
+        if (sampled := item.get_closest_marker("sampled")) and not item.get_closest_marker("slow"):
+            if seen[item.function] % sampled.args[0]:
+                item.add_marker("sweep")
+            seen[item.function] += 1
 
 
 @pytest.fixture(autouse=True)

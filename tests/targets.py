@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from jaxpool._cpu.target import CPU
-from jaxpool._planning.targets import ACCELERATOR, BOTH_REDUCTIONS, PLAIN, SLICES
+from jaxpool._planning.targets import ACCELERATOR, CPU_DROPS_NAN, PLAIN, SLICES
 from jaxpool._run.platforms import BY_PLATFORM, chosen
 
-_STRIPS = {"large_bytes": 0, "strip_bytes": 64, "heavy_strip_bytes": 256}
+_STRIPS = {"large_bytes": 0, "strip_bytes": 64, "derivative_strip_bytes": 256}
 _LOOPS = {
     "one_pass_taps": 3,
     "unrolled_slices": 2,
@@ -16,10 +16,7 @@ _LOOPS = {
     "unrolled_levels": 2,
     "network_taps": 3,
     "tiled_overlap": 1,
-    "keys_at_once": 8,
     "searched_taps": 6,
-    "sorted_keys_at_once": 40,
-    "segment_block": 2,
     "footprint_taps": 3,
     "binomial_taps": 3,
     "reductions_per_pass": 2,
@@ -28,34 +25,34 @@ _LOOPS = {
     "constant_counts": 4,
     "longest_run": 8,
     "flat_elements": 60,
-    "boxes_at_once": 2,
-    "scattered_at_once": 12,
 }
-_NARROW = {
+_CPU_ONLY = {
+    "keys_at_once": 8,
+    "sorted_keys_at_once": 40,
+    "segment_block": 2,
+    "scattered_at_once": 12,
     "strided_taps": 4,
     "vector": 2,
     "copied_row": 4,
     "chunks": 3,
     "sum_chunks": 4,
     "chunked_terms": 0,
-    "int16_turns": 8,
 }
 
 
-def _variant(target, name=None, **thresholds):
-    """On a CPU, every target needs its guard against an XLA that drops NaN."""
-    changes = {"thresholds": replace(target.thresholds, **thresholds), "name": name or target.name}
-    return replace(target, drops_nan=BOTH_REDUCTIONS, **changes)
+def _variant(target, name, **thresholds):
+    return replace(target, name=name, thresholds=replace(target.thresholds, **thresholds))
 
 
 _WITHOUT_FLOAT64 = replace(ACCELERATOR, adds_in_float64=False)  # as on a TPU
 TARGETS = {
     "native": BY_PLATFORM,
-    "accelerator": _variant(ACCELERATOR),
-    "plain": _variant(PLAIN),
-    "slices": _variant(SLICES),
+    "accelerator": ACCELERATOR,
+    # `portable()` leaves NaN to the backend's `reduce_window`, which on jax 0.10 can drop it.
+    "plain": replace(PLAIN, drops_nan=CPU_DROPS_NAN),
+    "slices": SLICES,
     "cpu-strips": _variant(CPU, "cpu-strips", **_STRIPS),
-    "cpu-tiny": _variant(CPU, "cpu-tiny", **_STRIPS, **_LOOPS, **_NARROW),
+    "cpu-tiny": _variant(CPU, "cpu-tiny", **_STRIPS, **_LOOPS, **_CPU_ONLY),
     "accelerator-tiny": _variant(_WITHOUT_FLOAT64, "accelerator-tiny", **_LOOPS),
 }
 

@@ -24,6 +24,7 @@ def recorded(array):
 
 
 @pytest.mark.parametrize("case", TORCHVISION["cases"], ids=lambda case: case["function"])
+@pytest.mark.sampled(4)
 def test_torchvision_as_recorded(case):
     x, rois = recorded(TORCHVISION["x"]), recorded(TORCHVISION["rois"])
     pool = partial(getattr(torchvision, case["function"]), **case["arguments"])
@@ -44,6 +45,7 @@ def test_torchvision_takes_a_list_of_boxes():
     TENSORFLOW,
     ids=lambda case: case["function"],
 )
+@pytest.mark.sampled(3)
 def test_tensorflow_as_recorded(case):
     def array(name):
         return recorded(case[name])

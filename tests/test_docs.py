@@ -20,6 +20,7 @@ PAGES = {
 BLOCK = re.compile(r"(?ms)^```(python|pycon)\n(.*?)^```")
 OTHER_LIBRARY = re.compile(r"(?m)^(?:import|from) (?:equinox|flax|jax2onnx|onnxruntime)\b")
 
+FIRST_PAGES = ["README.md", "getting-started.md", "semantics.md", "design.md"]
 WITH_PEERS = ["converters.md", "recipes.md"]  # which tests/peers runs whole
 
 
@@ -46,7 +47,12 @@ def run(page, text):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in sorted(PAGES) if BLOCK.search(PAGES[page]) and page not in WITH_PEERS]
+    "page",
+    [
+        pytest.param(page, marks=() if page in FIRST_PAGES else pytest.mark.sweep)
+        for page in sorted(PAGES)
+        if BLOCK.search(PAGES[page]) and page not in WITH_PEERS
+    ],
 )
 def test_the_examples_run_and_their_assertions_hold(page):
     with jax.enable_x64(False):
@@ -54,6 +60,7 @@ def test_the_examples_run_and_their_assertions_hold(page):
 
 
 @pytest.mark.parametrize("page", WITH_PEERS)
+@pytest.mark.sweep
 def test_the_sections_that_need_only_jax(page):
     sections = re.split(r"(?m)^(?=##+ )", PAGES[page])
     kept = ("\n" * s.count("\n") if OTHER_LIBRARY.search(s) else s for s in sections)
@@ -68,3 +75,4 @@ def test_a_wrong_result_on_a_page_fails():
 
 def test_the_reference_lists_every_function():
     assert sorted(re.findall(r"::: jaxpool\.(\w+)\n", PAGES["api.md"])) == jp.__all__
+    assert sorted(re.findall(r"(?m)^- `(\w+)`: \S", PAGES["api.md"])) == jp.__all__

@@ -14,7 +14,7 @@ from tests.targets import TARGETS
 
 
 def seeds():
-    """Each pair of a statistic and a kind of window runs on one target, and on three more in CI."""
+    """Each pair of a statistic and a kind of window runs on four targets, three of them slow."""
     for number, target in enumerate(TARGETS):
         for turn in range(len(TURNS)):
             place = (number - turn) % len(TARGETS)
@@ -30,6 +30,7 @@ def check_seed(family, seed, target):
 
 
 @pytest.mark.parametrize(("seed", "target"), list(seeds()))
+@pytest.mark.sampled(4)
 def test_a_drawn_call(seed, target):
     check_seed("small", seed, target)
 

@@ -38,11 +38,17 @@ def test_only_the_documented_names_are_public():
     assert {name for name in vars(jp) if not name.startswith("_")} - {"compat"} == set(jp.__all__)
 
 
+@pytest.mark.sweep
 def test_the_first_run(capsys):
     main()
     printed = capsys.readouterr().out
     assert "[[0. 1. 1. 0.]\n [0. 0. 0. 0.]\n [0. 0. 1. 0.]\n [1. 0. 0. 0.]]" in printed
     assert "The results match" in printed
+
+
+def test_help_shows_the_names_of_aliases():
+    for name in jp.__all__:
+        assert len(str(inspect.signature(getattr(jp, name)))) < 500, name
 
 
 def test_the_version():
@@ -51,7 +57,7 @@ def test_the_version():
 
 # Each layer imports only from itself and from those before it.
 LAYERS = ["_types", "_errors", "_dtypes", "_geometry", "_rolling", "_kinds", "_arrays"]
-LAYERS += ["_kernels", "_planning"]
+LAYERS += ["_kernels", "_planning", "_passes"]
 LAYERS += ["_staging", "_ranking", "_windows", "_cpu", "_reductions", "_statistics", "_run"]
 LAYERS += ["_special", "_checks", "_pools", "__init__", "compat", "onnx_plugin", "__main__"]
 BASICS = {"_types", "_errors", "_dtypes", "_geometry", "_arrays"}
@@ -98,7 +104,8 @@ def test_statistics_and_reductions_see_only_contracts():
         "_reductions": {"_windows.base", "_windows.problem", "_kernels.base", "_ranking.base"},
     }
     for module, used in imports():
-        free = BASICS | {layer(module)} | ({"_planning", "_staging"} if "_red" in module else set())
+        free = BASICS | {layer(module)}
+        free |= {"_planning", "_passes", "_staging"} if layer(module) == "_reductions" else set()
         if layer(module) in contracts:
             assert {m for m in used if layer(m) not in free} <= contracts[layer(module)], module
 

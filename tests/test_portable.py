@@ -28,6 +28,7 @@ def primitives(function):
 
 @each(CALLS, slow=VARIANTS)
 @pytest.mark.parametrize("reduce_window", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.sampled(6)
 def test_it_traces_plain_operations_and_changes_no_result(name, reduce_window):
     def modes(x):
         return CALLS[name](x), *train(CALLS[name], x), jax.jvp(CALLS[name], (x,), (TANGENT,))[1]

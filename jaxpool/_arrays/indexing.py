@@ -1,4 +1,4 @@
-"""Gathers and scatters along one axis, at positions that have the array's rank.
+"""Gathers and scatters along one axis, at positions that have as many axes as the array.
 
 Where the positions have length 1, a whole row shares them. The other axes are batch axes, and so
 may stay sharded. But XLA then lists their coordinates for every element, and may write that list
@@ -7,6 +7,8 @@ out. So an array that is not sharded may be indexed `flat`, which needs fewer th
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +16,13 @@ import numpy as np
 from jax import lax
 
 from jaxpool._arrays.slicing import positions, replaced
+from jaxpool._dtypes import is_float
 from jaxpool._geometry import Shape
-from jaxpool._types import Array
+from jaxpool._types import Array, PyTree
+
+# Takes a function that cuts arrays of cells to some rows, and gives the values of those rows.
+Terms: TypeAlias = Callable[[Callable[[PyTree], PyTree]], jax.Array]
+Widen: TypeAlias = Callable[[jax.Array], jax.Array] | None
 
 
 def take_rows_along(x: jax.Array, at: Array, axis: int, *, flat: bool = False) -> jax.Array:
@@ -59,6 +66,31 @@ def scatter_along(
         shared, (axis,), (axis,), batch, tuple(map(listed.index, batch))
     )
     return scatter(x, lax.squeeze(at, shared)[..., None], values, numbers, mode="drop")
+
+
+def scatter_into(
+    scatter: Callable[..., jax.Array],
+    identity: PyTree,
+    values: jax.Array,
+    ids: jax.Array,
+    axis: int,
+    count: int,
+    widen: Widen = None,
+) -> jax.Array:
+    """Combines the values that share an id into `count` places. Greater ids are dropped.
+
+    `widen` converts them to the dtype in which they combine.
+    """
+    widen = widen or for_atomics(values.dtype) or (lambda x: x)
+    values = jnp.broadcast_to(values, lax.broadcast_shapes(values.shape, ids.shape))
+    totals = jnp.full_like(values, identity, shape=replaced(values.shape, axis, count))
+    return scatter_along(scatter, widen(totals), ids, widen(values), axis).astype(values.dtype)
+
+
+def for_atomics(dtype: np.dtype) -> Widen:
+    """A GPU's atomic operations need 32 bits."""
+    wide = np.float32 if is_float(dtype) else np.int32
+    return partial(jnp.asarray, dtype=wide) if dtype.itemsize < 4 else None
 
 
 def _flattened(at: jax.Array, shape: Shape, axis: int) -> jax.Array:

@@ -19,6 +19,11 @@ def clipped(x: jax.Array, lowest: int, highest: int, dtype: np.dtype) -> jax.Arr
     return jnp.where(x < low, low, jnp.where(x > high, high, x)).astype(dtype)
 
 
+def below(x: jax.Array, count: int) -> jax.Array:
+    """`x < count`, for a count that may be symbolic."""
+    return x < jnp.asarray(count).astype(x.dtype)
+
+
 def in_range(x: jax.Array, count: int, dtype: np.dtype) -> jax.Array:
     """x where it is from 0 to `count - 1`, and `count` elsewhere."""
     x = clipped(x, -1, count, dtype)

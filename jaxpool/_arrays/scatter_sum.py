@@ -15,8 +15,7 @@ import numpy as np
 from jax import lax
 from jax.export import is_symbolic_dim
 
-from jaxpool._arrays.indexing import scatter_along, take_along
-from jaxpool._arrays.scatter import Steps, Terms, Widen, scatter_into
+from jaxpool._arrays.indexing import Terms, Widen, scatter_along, scatter_into, take_along
 from jaxpool._arrays.slicing import positions, replaced, select
 from jaxpool._dtypes import is_float, widened
 from jaxpool._geometry import ceil_div
@@ -61,13 +60,13 @@ class ScatterSum:
         longest_run: As in `Thresholds`.
         shortcut: As in `Target`.
         float64: Whether crowded places may add up in float64.
-        at_once: How many values a loop computes and scatters in one step, or None for no loop.
+        scatter: As in `Target`.
     """
 
     longest_run: int
     shortcut: Shortcut
     float64: bool
-    at_once: int | None
+    scatter: Callable[..., jax.Array]
 
     def __call__(
         self, values: jax.Array, ids: jax.Array, axis: int, count: int, terms: Terms | None = None
@@ -80,8 +79,7 @@ class ScatterSum:
         length = ids.shape[axis]
 
         def scatter(ids: jax.Array, count: int, widen: Widen = None) -> jax.Array:
-            steps = Steps(self.at_once, terms, widen)
-            return scatter_into(lax.scatter_add, 0, values, ids, axis, count, steps)
+            return self.scatter(lax.scatter_add, 0, values, ids, axis, count, widen, terms=terms)
 
         def crowded() -> jax.Array:
             if self.float64:
@@ -126,9 +124,9 @@ class ScatterSum:
         )
 
 
-def _shuffled(rank: int, axis: int, length: int) -> jax.Array:
+def _shuffled(ndim: int, axis: int, length: int) -> jax.Array:
     """A hash of each position, so that no regular pattern of ids crowds one slot."""
-    bits, golden = positions(rank, axis, length, np.uint32), np.uint32(0x9E3779B9)
+    bits, golden = positions(ndim, axis, length, np.uint32), np.uint32(0x9E3779B9)
     bits *= golden
     return ((bits ^ (bits >> 15)) * golden) >> 1
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,8 @@ from jax.export import is_symbolic_dim
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._geometry import Shape, Sweep
-from jaxpool._types import PyTree
+from jaxpool._types import PyTree, T
 
-T = TypeVar("T")
 Spans: TypeAlias = dict[int, tuple[int, int]]  # by axis, a start and a size
 
 
@@ -49,13 +48,13 @@ def split_axis(x: jax.Array, axes: Shape, lengths: Sequence[int]) -> jax.Array:
     return jnp.moveaxis(x, tuple(range(first, first + len(axes))), axes)
 
 
-def rank_of(arrays: PyTree) -> int:
+def ndim_of(arrays: PyTree) -> int:
     return jax.tree.leaves(arrays)[0].ndim
 
 
-def positions(rank: int, axis: int, length: int, dtype: DTypeLike = np.int32) -> jax.Array:
+def positions(ndim: int, axis: int, length: int, dtype: DTypeLike = np.int32) -> jax.Array:
     """0, 1, 2... along one axis, ready to broadcast over the others."""
-    return lax.broadcasted_iota(dtype, replaced((1,) * rank, axis, length), axis)
+    return lax.broadcasted_iota(dtype, replaced((1,) * ndim, axis, length), axis)
 
 
 def flat_positions(shape: Sequence[int], axes: Sequence[int], dtype: DTypeLike) -> jax.Array:
@@ -143,11 +142,11 @@ def real_windows(sweep: Sweep) -> tuple[int, int]:
     return first, min(max(-((sweep.start - sweep.length) // sweep.stride), first), sweep.count)
 
 
-def is_real(rank: int, tap: Sequence[Sweep]) -> jax.Array:
+def is_real(ndim: int, tap: Sequence[Sweep]) -> jax.Array:
     """Whether the first tap of each window is a real cell, if some are not."""
     tests = []
     for s in tap:
-        (first, stop), at = real_windows(s), positions(rank, s.axis, s.count)
+        (first, stop), at = real_windows(s), positions(ndim, s.axis, s.count)
         if first > 0:
             tests.append(at >= first)
         if stop < s.count:

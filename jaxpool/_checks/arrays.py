@@ -12,14 +12,14 @@ from jaxpool._errors import BadTypeError, BadValueError
 from jaxpool._geometry import Shape
 from jaxpool._kinds import Segments
 
-# NumPy makes objects of labels, of missing flags, and of a table with columns of several kinds.
+# Hints for dtype object, which NumPy gives to labels, to flags with gaps and to mixed tables.
 _FOR_OBJECTS = {
     "ids": ": pandas.factorize(ids)[0] numbers the labels",
     "where": ", such as where.fillna(False).astype(bool)",
 }
 _ROUNDING = 1e-6  # how far below 0 a weight may be, as a share of the largest
 _POLE = -5e-8  # just below the cosine of 90 degrees in float32
-_POLAR_ROUNDING = 1e-4  # the share that it may be, in a band of latitudes whose areas are all small
+_POLAR_ROUNDING = 1e-4  # the same share near a pole, where even the largest area is small
 
 
 def unwrapped(value: object) -> Any:
@@ -35,7 +35,7 @@ def parse_array(name: str, value: object) -> jax.Array:
     """A numeric JAX array, from whatever `jnp.asarray` takes."""
     value = unwrapped(value)
     if isinstance(value, np.ma.MaskedArray):
-        fix = f"{name}.data, and leave out the masked cells with where=~np.ma.getmaskarray({name})"
+        fix = f"{name}.data, and give its mask as where=~np.ma.getmaskarray({name})"
         raise BadTypeError(
             f"{name} is a NumPy masked array, whose mask JAX would lose.\n"
             f"Pass {'where.filled(False)' if name == 'where' else fix}."
@@ -64,7 +64,7 @@ def parse_array(name: str, value: object) -> jax.Array:
 
 
 def _is_duration(dtype: Any) -> bool:
-    """NumPy counts those among the integers."""
+    """NumPy counts timedelta64 among the integers."""
     return jnp.issubdtype(dtype, np.timedelta64)
 
 
@@ -121,9 +121,9 @@ def refuse_weights_per_tap(weights: object, shape: Shape, window: Shape) -> None
     given = (held if isinstance(held, np.ndarray) else parse_array("weights", held)).shape
     if given == window and (len(given) != len(shape) or not _broadcasts(given, shape)):
         raise BadValueError(
-            f"weights has the window's shape {given}, but weights belong to the cells of x, whose "
-            f"shape is {shape}.\nTo weigh each tap, take cells, _ = jaxpool.windows(...) and then "
-            "cells @ weights.ravel()."
+            f"weights has the window's shape {given}, but needs a weight for each element of x, "
+            f"whose shape is {shape}.\nTo weigh each position in the window, take "
+            "elements, _ = jaxpool.windows(...) and then elements @ weights.ravel()."
         )
 
 
@@ -133,7 +133,7 @@ def joint_shape(x: jax.Array, y: jax.Array) -> Shape:
     if x.ndim != y.ndim or not _broadcasts(y.shape, shape):
         raise BadValueError(
             f"x has shape {x.shape} and y has shape {y.shape}, which don't broadcast axis by axis."
-            "\nGive them one rank, with length 1 on the axes that one of them lacks: y[:, None]."
+            "\nGive both as many axes, with length 1 on those that one of them lacks: y[:, None]."
         )
     return shape
 
@@ -175,14 +175,14 @@ def refuse_negative_weights(weights: object, where: object) -> None:
 def _broadcastable(name: str, noun: str, array: jax.Array, shape: Shape, axes: Shape) -> jax.Array:
     if array.ndim != len(shape):
         raise BadValueError(
-            f"{name} has shape {array.shape}, of rank {array.ndim}, but x has shape {shape}, of "
-            f"rank {len(shape)}.\nGive it length 1 on the axes that it lacks"
+            f"{name} has shape {array.shape}, but needs as many axes as the pooled shape {shape}.\n"
+            "Give it length 1 on the axes that it lacks"
             f"{_example(name, noun, array.shape, shape, axes)}."
         )
     if not _broadcasts(array.shape, shape):
         raise BadValueError(
-            f"{name} has shape {array.shape}, which does not broadcast to x's shape {shape}.\n"
-            "Give each of its axes x's length, or 1."
+            f"{name} has shape {array.shape}, which does not broadcast to the pooled shape {shape}."
+            "\nGive each of its axes the length that it has there, or 1."
         )
     return array
 

@@ -34,8 +34,8 @@ def parse_empty(empty: object, dtype: np.dtype) -> jax.Array | np.ndarray | None
         raise BadTypeError(f"empty must be one number, got {empty!r}.\nPass a scalar, such as 0.")
     if not _holds(dtype, value):
         raise BadValueError(
-            f"empty {empty!r} is no value of the result's dtype, {dtype}.\n"
-            "Pass one that is, or convert x to a dtype that has it."
+            f"empty {empty!r} doesn't fit in the result's dtype, {dtype}.\n"
+            "Pass a value that does, or convert x to a dtype that has this one."
         )
     return value.astype(dtype)
 
@@ -63,7 +63,7 @@ def parse_min_count(min_count: Int, windows: Windows) -> np.ndarray | None:
     if count < 1 or (count > 1 and isinstance(taps, int) and count > taps):
         bounds = "below 1" if taps is None else f"outside 1 to {taps}, the window's size"
         raise BadValueError(
-            f"min_count {min_count!r} is {bounds}.\nPass the fewest cells that a window must have."
+            f"min_count {min_count!r} is {bounds}.\nPass the fewest elements that a window needs."
         )
     return None if count == 1 else np.array(min(count, np.iinfo(np.int32).max), np.int32)
 
@@ -83,7 +83,7 @@ def parse_static(name: str, value: object, lowest: float, highest: float, exampl
     number = _readable(value)
     if isinstance(number, Tracer):
         raise BadTypeError(
-            f"{name} is traced, but it decides which program runs.\nPass a Python number: close "
+            f"{name} is traced, but must be known at compile time.\nPass a Python number: close "
             "over it, or list the argument in jit's static_argnames."
         )
     if number.ndim or not _is_real(number):
@@ -101,7 +101,7 @@ def parse_static(name: str, value: object, lowest: float, highest: float, exampl
 def parse_parameter(
     name: str, given: object, shape: Shape, axes: Shape, *, zero: bool = False
 ) -> Array:
-    """A positive number for each window, as an array of x's rank. It may be learned."""
+    """A positive number for each window, as an array with x's axes. It may be learned."""
     value = _readable(given)
     if not _is_real(value):
         raise BadTypeError(

@@ -93,7 +93,7 @@ def parse_scale(name: str, scale: Listed, axes: Shape) -> tuple[ArrayLike, ...]:
         if not isinstance(value, Tracer) and not 0 < value < np.inf:
             raise BadValueError(
                 f"{name} must be positive and finite, got {scale!r}.\n"
-                "Pass the cells per unit of the boxes, such as 1 / 16."
+                "Pass the factor from the boxes' coordinates to x's pixels, such as 1 / 16."
             )
     return entries
 
@@ -105,7 +105,7 @@ def parse_samples(samples: Ints | None, axes: Shape) -> Shape | None:
     if max(counts) > MOST_SAMPLES or math.prod(counts) > MOST_POINTS:
         raise BadValueError(
             f"samples {samples!r} is past the limit of {MOST_SAMPLES} along an axis, or of "
-            f"{MOST_POINTS} in a bin.\nPass None to sample each cell about once."
+            f"{MOST_POINTS} in one output bin.\nPass None to sample each pixel about once."
         )
     return counts
 

@@ -89,14 +89,14 @@ def parse_axes(shape: Shape, axes: Ints) -> Shape:
     listed = [parse_int("axes", axis, axes) for axis in (axes if is_sequence(axes) else [axes])]
     if not listed:
         raise BadValueError(f"axes is {axes!r}, which pools nothing.\nName at least one axis.")
-    rank = len(shape)
+    ndim = len(shape)
     for axis in listed:
-        if not -rank <= axis < rank:
+        if not -ndim <= axis < ndim:
             raise BadValueError(
                 f"axes {axes!r} names axis {axis}, which shape {shape} does not have.\n"
-                f"Name axes of an array of rank {rank}."
+                f"Use axes from {-ndim} to {ndim - 1}."
             )
-    counted = tuple(axis % rank for axis in listed)
+    counted = tuple(axis % ndim for axis in listed)
     if len(set(counted)) < len(counted):
         raise BadValueError(
             f"axes {axes!r} repeats an axis of shape {shape}.\nName each pooled axis once."
@@ -145,6 +145,17 @@ def parse_name(name: str, value: object, choices: tuple[str, ...], advice: str =
     return value.lower()
 
 
+def with_lengths(shape: Shape, axes: Shape) -> Shape:
+    """The axes, if `output_shape`'s caller has given each a length."""
+    for axis in axes:
+        if shape[axis] is None:
+            raise BadValueError(
+                f"shape {shape} has no length for pooled axis {axis}.\nGive it one: only the other "
+                "axes may be None."
+            )
+    return axes
+
+
 def static_length(shape: Shape, axis: int) -> int:
     if is_symbolic_dim(shape[axis]):
         raise BadTypeError(
@@ -179,8 +190,8 @@ def refuse_growth(
         swollen > limit.cells or swollen * planes > limit.elements
     ):
         raise BadValueError(
-            f"{name} {given!r} swells the {cells} cells of axes {tuple(lengths)} of shape {shape} "
+            f"{name} {given!r} grows axes {tuple(lengths)} of shape {shape} from {cells} positions "
             f"to {swollen}. That is over {limit.factor} times as many, and past the limit of "
-            f"{limit.cells} cells or {limit.elements} elements in all.\n"
+            f"{limit.cells} positions, or of {limit.elements} elements in the whole array.\n"
             f"Make {name} smaller, or pool in pieces."
         )

@@ -24,6 +24,7 @@ from jaxpool._checks.sizes import (
     pooled_axes,
     refuse_growth,
     static_length,
+    with_lengths,
 )
 from jaxpool._errors import BadTypeError, BadValueError
 from jaxpool._geometry import Footprint, Shape, Sweep, ceil_div, whole_axis
@@ -52,23 +53,18 @@ def parse_sliding(
     kind: type[SlidingWindows] = SlidingWindows,
 ) -> SlidingWindows:
     _refuse_other_kinds(window)
-    pooled = pooled_axes(shape, axes, "window", window)
+    pooled = with_lengths(shape, pooled_axes(shape, axes, "window", window))
     windows = parse_optional_sizes("window", window, pooled)
     strides = windows if stride is None else parse_sizes("stride", stride, pooled)
     dilations = parse_sizes("dilation", dilation, pooled)
     ceil_mode = parse_flag("ceil_mode", ceil_mode)
     entries = parse_padding(padding, pooled)
-    if isinstance(padding, str) and any(k is not None for k in windows):  # it skips whole axes
+    if isinstance(padding, str) and any(k is not None for k in windows):  # not for whole axes
         entries = tuple("valid" if k is None else e for k, e in zip(windows, entries, strict=True))
 
     sweeps, pairs = [], []
     for axis, k, s, d, entry in zip(pooled, windows, strides, dilations, entries, strict=True):
         n = shape[axis]
-        if n is None:
-            raise BadValueError(
-                f"shape {shape} has no length for pooled axis {axis}.\nGive it one: only the other "
-                "axes may be None."
-            )
         if k is None or s is None:
             _refuse_on_a_whole_axis(axis, padding, entry, dilation, d, footprint)
             sweeps.append(whole_axis(axis, n))
@@ -78,12 +74,9 @@ def parse_sliding(
         before, after = padding_pair(entry, n, extent, s)
         count = window_count(n, before, n + before + after - extent, s, ceil_mode)
         if count == 0:
-            dilated = f" with dilation {d} ({extent} cells)" if extent != k else ""
-            fix = (
-                "pass axes=(-2, -1) if the array is channels-first"
-                if axes is None
-                else "use a smaller window"
-            )
+            dilated = f" with dilation {d} (a span of {extent})" if extent != k else ""
+            fix = "pass axes=(-2, -1) if the array is channels-first"
+            fix = fix if axes is None else "use a smaller window"
             raise BadValueError(
                 f"window {k}{dilated} does not fit axis {axis} (length {n}, padding "
                 f"{before}+{after}) of shape {shape}.\nAdd padding, or {fix}."
@@ -141,7 +134,7 @@ def _parse_footprint(
         return None
     if any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(footprint)):
         raise BadTypeError(
-            "footprint is traced, but it decides which program runs.\nBuild it with NumPy, and "
+            "footprint is traced, but must be known at compile time.\nBuild it with NumPy, and "
             "close over it."
         )
     taps = np.asarray(jax.device_get(footprint))
@@ -155,7 +148,9 @@ def _parse_footprint(
             "Pass footprint.shape as the window, with one axis for each pooled axis."
         )
     if not taps.any():
-        raise BadValueError("footprint is all False, so no window has a cell.\nSet a tap to True.")
+        raise BadValueError(
+            "footprint is all False, so every window is empty.\nMake an entry True."
+        )
     return None if taps.all() else Footprint(taps.shape, taps.tobytes())
 
 
@@ -213,7 +208,7 @@ def _padding_entry(entry: str | Int | Sequence[Int], given: Padding) -> str | tu
     pair = entry if is_sequence(entry) else (entry, entry)
     if len(pair) != 2:
         raise BadValueError(
-            f"padding {given!r} holds {entry!r}, which is no pair.\n"
+            f"padding {given!r} holds {entry!r}, which is not a pair.\n"
             "For each pooled axis, pass a name, an int or (before, after)."
         )
     before, after = (parse_int("padding", amount, given) for amount in pair)
@@ -261,8 +256,8 @@ def refuse_long_masked_blur(windows: SlidingWindows) -> None:
     for sweep in windows.sweeps:
         if not sweep.symbolic and sweep.window > LONGEST_CHAIN:
             raise BadValueError(
-                f"a window of None spans the {sweep.length} cells of axis {sweep.axis}, past the "
-                f"limit of {LONGEST_CHAIN} for a blur with a mask.\nGive the window a length."
+                f"a window of None spans axis {sweep.axis}, whose length {sweep.length} is past "
+                f"the limit of {LONGEST_CHAIN} for a blur with a mask.\nGive the window a length."
             )
 
 

@@ -22,6 +22,7 @@ from jaxpool._checks.sizes import (
     pooled_axes,
     refuse_growth,
     static_length,
+    with_lengths,
 )
 from jaxpool._checks.sliding import Padding, PadMode, parse_sliding
 from jaxpool._errors import BadTypeError, BadValueError
@@ -67,7 +68,7 @@ def refuse_sliding_option(window: Window, name: str, value: object, *defaults: o
     if isinstance(window, Bins | Segments | Ranges) and not left_out:
         raise BadValueError(
             f"{name}={value!r} is an option of sliding windows, but window is a "
-            f"{type(window).__name__}, which says by itself where each window lies.\n"
+            f"{type(window).__name__}, which already says where each window lies.\n"
             f"Leave {name} out."
         )
 
@@ -77,7 +78,7 @@ def parse_kind(shape: Shape, window: Bins | Segments | Ranges, axes: Ints | None
         return _parse_bins(shape, window, axes)
     if isinstance(window, Segments):
         return _parse_segments(
-            shape, window, _known(shape, parse_axes(shape, 0 if axes is None else axes))
+            shape, window, with_lengths(shape, parse_axes(shape, 0 if axes is None else axes))
         )
     return _parse_ranges(shape, window, axes)
 
@@ -110,12 +111,12 @@ def _longest(window: Any, parsed: Any) -> int:
         return array.clip(max=min(np.iinfo(array.dtype).max, 2**62)).astype(np.int64)
 
     if isinstance(window, Ranges):
-        rank, (axis,) = max(parsed.starts.ndim, parsed.stops.ndim, 1), parsed.axes
+        ndim, (axis,) = max(parsed.starts.ndim, parsed.stops.ndim, 1), parsed.axes
         starts, stops = (
             on_the_host(name).clip(0, parsed.most_cells) for name in ("starts", "stops")
         )
         starts, stops = (
-            x.reshape(replaced((1,) * rank, axis, -1)) if x.ndim == 1 < rank else x
+            x.reshape(replaced((1,) * ndim, axis, -1)) if x.ndim == 1 < ndim else x
             for x in (starts, stops)
         )
         return int((stops - starts).max(initial=0))
@@ -129,19 +130,8 @@ def _longest(window: Any, parsed: Any) -> int:
     )
 
 
-def _known(shape: Shape, axes: Shape) -> Shape:
-    """The axes, if `output_shape`'s caller has given each a length."""
-    for axis in axes:
-        if shape[axis] is None:
-            raise BadValueError(
-                f"shape {shape} has no length for pooled axis {axis}.\nGive it one: only the other "
-                "axes may be None."
-            )
-    return axes
-
-
 def _parse_bins(shape: Shape, bins: Bins, axes: Ints | None) -> Windows:
-    pooled, along = _known(shape, pooled_axes(shape, axes, "size", bins.size)), []
+    pooled, along = with_lengths(shape, pooled_axes(shape, axes, "size", bins.size)), []
     for axis, count in zip(pooled, parse_optional_sizes("size", bins.size, pooled), strict=True):
         length = shape[axis]
         if bins.lengths is not None:
@@ -185,9 +175,9 @@ def _parse_segments(shape: Shape, segments: Segments, axes: Shape) -> Windows:
     if not fits:
         raise BadValueError(
             f"ids has shape {ids.shape}, but axes {axes} of shape {shape} have lengths {lengths}.\n"
-            "Pass one id for each cell of the pooled axes, in the order of axes. If each example "
-            "has its own ids, give them x's rank, with x's length or 1 on the other axes: "
-            "ids[..., None] shares them among the channels."
+            "Pass one id for each position on the pooled axes, in the order of axes. If each "
+            "example has its own ids, give them all of x's axes, with x's length or 1 on those "
+            "that aren't pooled: ids[..., None] shares them among the channels."
         )
     count: Any = segments.count
     if not is_symbolic_dim(segments.count) and (count := parse_int("count", count, count)) < 1:
@@ -198,7 +188,7 @@ def _parse_segments(shape: Shape, segments: Segments, axes: Shape) -> Windows:
 
 
 def _parse_ranges(shape: Shape, ranges: Ranges, axes: Ints | None) -> Windows:
-    pooled = () if axes is None else _known(shape, parse_axes(shape, axes))
+    pooled = () if axes is None else with_lengths(shape, parse_axes(shape, axes))
     if len(pooled) != 1:
         raise BadValueError(
             f"Ranges lie along one axis, but axes is {axes!r}.\n"
@@ -208,14 +198,15 @@ def _parse_ranges(shape: Shape, ranges: Ranges, axes: Ints | None) -> Windows:
     for name in ("starts", "stops"):
         if _holds_times(getattr(ranges, name)):
             raise BadTypeError(
-                f"{name} holds times, but Ranges take the numbers of rows.\n"
+                f"{name} holds times, but Ranges take row numbers.\n"
                 f"For windows by time, pass {EXAMPLE}."
             )
         ends[name] = array = parse_integers(name, getattr(ranges, name))
         if array.ndim > 1 and not _fits_other_axes(array, shape, pooled):
             raise BadValueError(
                 f"{name} has shape {array.shape}, which does not fit x's shape {shape}.\nPass an "
-                "int, a 1-D array, or an array of x's rank with x's length or 1 on the other axes."
+                "int, a 1-D array, or an array with all of x's axes, of x's length or 1 on those "
+                "that aren't pooled."
             )
         if array.ndim:
             counts[name] = array.shape[axis if array.ndim > 1 else 0]
@@ -235,7 +226,7 @@ def _holds_times(ends: Any) -> bool:
 
 
 def _fits_other_axes(array: jax.Array, shape: Any, axes: Shape) -> bool:
-    """Whether an array has x's rank, and broadcasts to it along the axes that aren't pooled."""
+    """Whether an array has all of x's axes, and broadcasts to it along the unpooled ones."""
     pairs = enumerate(zip(array.shape, shape, strict=False))
     others_fit = all(axis in axes or n is None or m in (1, n) for axis, (m, n) in pairs)
     return array.ndim == len(shape) and others_fit

@@ -45,10 +45,8 @@ def _pieces(borders: Borders, x: jax.Array) -> dict[Shape, jax.Array]:
     for number, (axis, (before, after), mode) in enumerate(borders):
         for start, size in ((-before, before), (x.shape[axis], after)):
             if size != 0 and mode != "zeros":
-                piece, at = (
-                    copies(x, axis, mode, start, size),
-                    replaced(offsets, axis, before + start),
-                )
+                piece = copies(x, axis, mode, start, size)
+                at = replaced(offsets, axis, before + start)
                 for earlier in borders[:number]:  # for the corners
                     piece, at = extend(piece, *earlier), replaced(at, earlier[0], 0)
                 pieces[at] = piece

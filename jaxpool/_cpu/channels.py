@@ -24,14 +24,10 @@ from jaxpool._windows.sliding import SlidingWindows
 def with_merged_channels(
     limits: CpuThresholds, solve: Callable[[Problem], PyTree], problem: Problem
 ) -> PyTree:
-    """Rewrites a problem, unless it is heavy or its borders or parameters need the channels."""
+    """Rewrites a problem, unless its borders or its parameter need the channels."""
     windows = problem.windows
     assert isinstance(windows, SlidingWindows)
-    if (
-        problem.heavy
-        or windows.borders
-        or any(x.size > 1 for x in jax.tree.leaves(problem.parameters))
-    ):
+    if windows.borders or any(x.size > 1 for x in jax.tree.leaves(problem.parameter)):
         return solve(problem)
     windows = windows.trimmed()
     if (rows := _LongRows.of(windows.sweeps, problem.shape, limits)) is None:
@@ -42,7 +38,7 @@ def with_merged_channels(
         cells=rows.merge(problem.cells),
         mask=rows.merge(problem.mask),
         per_window=rows.merge(problem.per_window, windows.output_shape(problem.shape)[rows.axis]),
-        parameters=jax.tree.map(lambda x: x.reshape((1,) * (rows.axis + 1)), problem.parameters),
+        parameter=jax.tree.map(lambda x: x.reshape((1,) * (rows.axis + 1)), problem.parameter),
     )
     return rows.split(solve(merged))
 

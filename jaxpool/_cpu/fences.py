@@ -1,15 +1,13 @@
 """Fences keep XLA:CPU from fusing the making of an array into its readers."""
 
 import math
-from typing import TypeVar
 
 import jax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxpool._cpu.thresholds import CpuThresholds
 from jaxpool._planning.plan import Plan
-
-T = TypeVar("T")
+from jaxpool._types import T
 
 
 def needs_fence(end: str, plan: Plan, limits: CpuThresholds) -> bool:
@@ -40,7 +38,7 @@ def written_out(x: T) -> T:
     On jax 0.10 it drops `optimization_barrier` before it fuses, but it never fuses across a call
     that may not be inlined. The barrier can take over when the oldest supported jax is 0.12.2.
     """
-    # The inner mark lands on no operation here. It marks the call when this is transposed.
+    # The outer mark is for this call, and the inner one for the call in its transpose.
     return _marked(_identity(_marked(x)))
 
 

@@ -6,14 +6,13 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._arrays.slicing import Spans, is_real, rank_of, real_windows, sections, select, sliced
+from jaxpool._arrays.slicing import Spans, is_real, ndim_of, real_windows, sections, select, sliced
 from jaxpool._cpu.fences import written_out
 from jaxpool._cpu.reductions import AccurateBlocks, combine_nan_apart
 from jaxpool._cpu.thresholds import CpuThresholds
@@ -22,9 +21,7 @@ from jaxpool._geometry import Shape, spans_of
 from jaxpool._kernels.base import Combine, Kernel, Monoid, Tap, Term, or_filler
 from jaxpool._kernels.slices import Copy, Slices
 from jaxpool._kernels.sliding import Sliding
-from jaxpool._types import PyTree
-
-T = TypeVar("T")
+from jaxpool._types import PyTree, T
 
 
 @dataclass(frozen=True)
@@ -63,11 +60,8 @@ class _TunedSpread(Sliding):
     def _rounded(self, x: jax.Array) -> jax.Array:
         """Phase by phase, if there are few: XLA:CPU then vectorises the rounding."""
         axis = max(self._phase_axes)
-        if (
-            self.rounded is None
-            or self.rounded == x.dtype
-            or 2 * x.shape[axis] > self.limits.vector
-        ):
+        many = 2 * x.shape[axis] > self.limits.vector
+        if many or self.rounded is None or self.rounded == x.dtype:
             return x.astype(self.rounded or x.dtype)
         phases = (sliced(x, {axis: (j, j + 1, 1)}) for j in range(x.shape[axis]))
         return jnp.concatenate([phase.astype(self.rounded) for phase in phases], axis)
@@ -118,14 +112,6 @@ class CpuSlices(_TunedSpread, Slices):
 
 
 @dataclass(frozen=True)
-class _Chained(Slices):
-    """A CPU's passes are short, and run faster as a chain than pair by pair."""
-
-    def _combine_all(self, combine: Combine[T], terms: Iterable[T]) -> T:
-        return functools.reduce(combine, terms)
-
-
-@dataclass(frozen=True)
 class PaddedSlices(CpuSlices):
     """Slices of a padded copy of the cells, so that the loop has no branch."""
 
@@ -145,12 +131,22 @@ class PaddedSlices(CpuSlices):
             tap = taps[int(number)]
             if all(s.inside for s in tap):
                 return term(number, cells, per_window)
-            real = is_real(rank_of(cells), tap)
+            real = is_real(ndim_of(cells), tap)
             found = term(number, or_filler(real, cells, filler), per_window)
             return jax.tree.map(partial(select, real), found, identity)
 
-        inside = _Chained(tuple(sweep.padded() for sweep in self.sweeps))
+        inside = Slices(tuple(sweep.padded() for sweep in self.sweeps))
         return inside.fold(where_real, combine, identity, padded, per_window)
+
+
+def least_finite(kernel: Kernel, x: jax.Array) -> jax.Array:
+    """The least finite value in each window, so that one window's NaN doesn't reach the others."""
+    greatest = np.array(jnp.finfo(x.dtype).max, x.dtype)
+
+    def finite(tap: Tap, x: jax.Array, _: None) -> jax.Array:
+        return select(x < greatest, x, greatest)
+
+    return kernel.fold(finite, lax.min, greatest, lax.stop_gradient(x))
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._arrays.slicing import rank_of, resized, section, select, sliced, stretched
+from jaxpool._arrays.slicing import ndim_of, resized, section, select, sliced, stretched
 from jaxpool._cpu.fences import written_out
 from jaxpool._cpu.thresholds import CpuThresholds
 from jaxpool._dtypes import is_float
@@ -28,17 +28,15 @@ from jaxpool._kernels.blocks import Blocks
 from jaxpool._kernels.whole import Whole
 from jaxpool._planning.target import Target
 from jaxpool._staging.staged import staged_linear
-from jaxpool._types import PyTree
+from jaxpool._types import PyTree, T
 
-T = TypeVar("T")
-
-_SAFE_RANK = 5  # this leaves room for the axes that `vmap` adds later
+_SAFE_NDIM = 5  # this leaves room for the axes that `vmap` adds later
 
 
 def combine_nan_apart(combine: Combine[T], terms: Iterable[T]) -> T:
     """`functools.reduce`. A maximum or minimum of floats looks for NaN apart from the comparisons.
 
-    That is a tenth faster than a chain of `lax.max`, each of which passes NaN on by itself.
+    That is up to a third faster than a chain of `lax.max`, each of which passes NaN on by itself.
     """
     every: list[PyTree] = list(terms)
     extreme = combine in (lax.max, lax.min) and jnp.issubdtype(every[0].dtype, jnp.floating)
@@ -81,7 +79,7 @@ class _AccurateSums(Kernel):
     def _at_risk(self, x: jax.Array, lengths: Iterable[int]) -> bool:
         terms = math.prod(lengths)
         long = not isinstance(terms, int) or terms > self.target.thresholds.longest_run
-        return is_float(x.dtype) and terms != 1 and (long or x.ndim > _SAFE_RANK)
+        return is_float(x.dtype) and terms != 1 and (long or x.ndim > _SAFE_NDIM)
 
     def _reduce_axes(
         self, terms: PyTree, identity: PyTree, combine: Combine[T], axes: Sequence[int]
@@ -124,9 +122,9 @@ class AccurateWhole(_AccurateSums, Whole):
 
 @dataclass(frozen=True)
 class ChunkedWhole(Whole):
-    """Combines chunks of each axis elementwise, and may read a cell twice.
+    """For a maximum or minimum, it combines chunks of each axis elementwise.
 
-    That is faster than a reduction for all but sums, and it keeps NaN.
+    That is faster than a reduction, and it keeps NaN.
     """
 
     chunks: int
@@ -144,13 +142,13 @@ class ChunkedWhole(Whole):
         per_window: PyTree = None,
         filler: PyTree = None,
     ) -> T:
-        if combine is lax.add:
+        if combine not in (lax.max, lax.min):  # no other may read a cell twice
             return super().fold(term, combine, identity, cells, per_window)
 
         def first_terms(arrays: PyTree) -> T:
             return term(arrays[0], arrays[1], per_window)
 
-        arrays, read = (self._tap_numbers(rank_of(cells)), cells), first_terms
+        arrays, read = (self._tap_numbers(ndim_of(cells)), cells), first_terms
         for sweep in sorted(self.sweeps, key=lambda sweep: sweep.axis):
             length = sweep.length
             while length > 1:

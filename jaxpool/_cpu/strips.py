@@ -1,8 +1,8 @@
 """Pools a large array strip by strip, to keep its scratch small.
 
 glibc maps a large scratch afresh for each call, and the page faults cost more than the strips do.
-This applies to sliding windows that overlap, if the scratch would be `large_bytes` or more, or if
-the problem is `heavy`.
+This applies to sliding windows that overlap, if the scratch would be `large_bytes` or more. A
+derivative in weights or a parameter takes dozens of times the input, and so gets smaller strips.
 """
 
 import dataclasses
@@ -41,20 +41,20 @@ def in_strips(target: Target, limits: CpuThresholds, solve: Solve, problem: Prob
     axis = next(axis for axis, length in enumerate(x.shape) if length > 1)
     unpooled = Sweep(axis, x.shape[axis], x.shape[axis], 1, 1, 1, 0)
     along = next((sweep for sweep in windows.sweeps if sweep.axis == axis), unpooled)
-    budget = limits.heavy_strip_bytes if problem.heavy else limits.strip_bytes
+    budget = limits.derivative_strip_bytes if problem.derivative_in else limits.strip_bytes
     count = max(  # of windows in a strip, which is long beside what it shares with the next
         ceil_div(along.count * budget, x.size * x.dtype.itemsize),
         2 * ((along.extent - 1) // along.stride),
     )
     if 2 * count > along.count:
         return solve(problem)
-    if problem.heavy:  # a strip may be cut again, along the next axis
+    if problem.derivative_in:  # a strip may be cut again, along the next axis
         solve = partial(in_strips, target, limits, solve)
     strip_at = partial(_strip, dataclasses.replace(problem, windows=windows), along, count)
     # The last strip ends where the axis does, and so may repeat some windows.
     fresh = np.arange(0, along.count, count, dtype=np.int32)
     firsts = np.minimum(fresh, along.count - count)
-    if problem.backward:
+    if problem.cotangent is not None:
         return _add_up_gradients(solve, strip_at, along, firsts, fresh, problem.cells)
     results = _join_results(solve, strip_at, along, firsts)
     return jax.tree.map(lambda y: y.reshape(windows.output_shape(x.shape)), results)
@@ -92,9 +92,9 @@ def _add_up_gradients(
     @jax.jit(inline=True)
     def gradients_from(first: jax.Array, fresh: jax.Array) -> PyTree:
         strip = strip_at(first)
-        cotangent, *others = strip.per_window
+        cotangent: PyTree = strip.cotangent
         own = positions(cotangent.ndim, axis, cotangent.shape[axis]) + first >= fresh
-        return solve(dataclasses.replace(strip, per_window=(select(own, cotangent, 0), *others)))
+        return solve(dataclasses.replace(strip, cotangent=select(own, cotangent, 0)))
 
     def step(totals: PyTree, strip: tuple[jax.Array, jax.Array]) -> tuple[PyTree, None]:
         def add(total: jax.Array, gradient: jax.Array) -> jax.Array:
@@ -133,8 +133,8 @@ def _is_large(
     target: Target, limits: CpuThresholds, problem: Problem, windows: SlidingWindows
 ) -> bool:
     x, overlap = problem.input, math.prod(sweep.window / sweep.stride for sweep in windows.sweeps)
-    if problem.heavy:
-        return overlap > 1 and x.size * x.dtype.itemsize > 2 * limits.heavy_strip_bytes
+    if problem.derivative_in:
+        return overlap > 1 and x.size * x.dtype.itemsize > 2 * limits.derivative_strip_bytes
     if overlap <= limits.repeats:
         return False
     if windows.borders:  # a filled copy, and a pass
@@ -184,11 +184,13 @@ def _strip(problem: Problem, along: Sweep, count: int, first: jax.Array) -> Prob
     if mask is None and problem.neutral is None and not along.inside:
         mask = jnp.ones(problem.windows.input_shape((1,) * len(problem.shape)), bool)
     fill = 0 if problem.neutral is None else problem.neutral
+    cut = partial(jax.tree.map, partial(_cut, axis, first, count))
     return dataclasses.replace(
         problem,
         windows=windows,
         cells=jax.tree.map(partial(read, fill), problem.cells),
         mask=jax.tree.map(partial(read, False), mask),
-        per_window=jax.tree.map(partial(_cut, axis, first, count), problem.per_window),
-        parameters=jax.tree.map(partial(_cut, axis, first, count), problem.parameters),
+        per_window=cut(problem.per_window),
+        parameter=cut(problem.parameter),
+        cotangent=cut(problem.cotangent),
     )

@@ -4,28 +4,31 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 from jax import lax
+from jax.custom_batching import sequential_vmap
 
+from jaxpool._arrays.indexing import Terms
 from jaxpool._cpu.borders import fill_in_pieces, unfill_in_pieces
 from jaxpool._cpu.channels import passes_with_merged_channels, with_merged_channels
 from jaxpool._cpu.fences import needs_fence, written_out
-from jaxpool._cpu.kernels import PaddedSlices
+from jaxpool._cpu.groups import box_by_box, in_groups_of_tiles
+from jaxpool._cpu.kernels import PaddedSlices, least_finite
+from jaxpool._cpu.max_unpool import by_tiles
 from jaxpool._cpu.rule import ForVectors
+from jaxpool._cpu.scatter import scatter_in_steps
+from jaxpool._cpu.sorted_segments import SortedSegments
 from jaxpool._cpu.strips import in_strips
 from jaxpool._cpu.thresholds import CpuThresholds
 from jaxpool._geometry import Shape
-from jaxpool._kernels.base import Kernel
 from jaxpool._kernels.slices import Slices
 from jaxpool._planning.plan import Plan, Visit
 from jaxpool._planning.target import Target
-from jaxpool._planning.targets import BOTH_REDUCTIONS
-from jaxpool._types import PyTree
+from jaxpool._types import PyTree, T
 from jaxpool._windows.sliding import SlidingWindows
-
-T = TypeVar("T")
 
 
 def _is_static(shape: Shape) -> bool:
@@ -44,8 +47,12 @@ class CpuTarget(Target):
         sliding = isinstance(problem.windows, SlidingWindows)
         if not (self.one_device and sliding and _is_static(problem.shape)):
             return solve(problem)
+        if problem.derivative_in and not problem.derivative_in & {"weights", "parameter"}:
+            return solve(problem)  # XLA then shares the summaries of a value and its gradient
         if self.sharding == "none":  # strips may cut the batch
             solve = partial(in_strips, self, self.limits, solve)
+        if problem.derivative_in:
+            return solve(problem)
         return with_merged_channels(self.limits, solve, problem)
 
     def rewrite_passes(self, plan: Plan, arrays: T, run: Callable[[Plan, T], PyTree]) -> PyTree:
@@ -63,14 +70,15 @@ class CpuTarget(Target):
             return None
         return dataclasses.replace(windows, sweeps=tuple(sweep.readers() for sweep in sweeps))
 
-    def transposed_kernel(self, plan: Plan, visit: Visit) -> Kernel | None:
-        """This applies to slices at stride 1, of an array that nothing else reads."""
+    def least_of_readers(self, plan: Plan, visit: Visit) -> Callable[..., jax.Array] | None:
+        """This applies to slices at stride 1, of a pass that nothing else reads."""
         kernel, alone = visit.kernel, len(plan.readers(visit.sources[0])) == 1
         if not (self.one_device and alone and isinstance(kernel, Slices)):
             return None
-        if any(sweep.stride > 1 or sweep.symbolic for sweep in kernel.sweeps):
+        if plan.reads_cells(visit) or any(s.stride > 1 or s.symbolic for s in kernel.sweeps):
             return None
-        return PaddedSlices(tuple(sweep.readers() for sweep in kernel.sweeps), limits=self.limits)
+        readers = PaddedSlices(tuple(s.readers() for s in kernel.sweeps), limits=self.limits)
+        return lambda x: self.fence(least_finite(readers, x))
 
     def fill_borders(self, borders: Any, x: jax.Array) -> jax.Array:
         if self.one_device and _is_static(x.shape):
@@ -81,6 +89,40 @@ class CpuTarget(Target):
         if self.one_device and _is_static(x.shape):
             return unfill_in_pieces(borders, x, cotangent)
         return super().unfill_borders(borders, x, cotangent)
+
+    def scatter(self, *arguments: Any, terms: Terms | None = None) -> jax.Array:
+        if self.sharding != "none":
+            return super().scatter(*arguments)
+        return scatter_in_steps(self.limits.scattered_at_once, *arguments, terms=terms)
+
+    def segment_ranking(self, ranking: Any) -> Any:
+        if self.sharding != "none":
+            return ranking
+        return SortedSegments(self, ranking.kernels, limits=self.limits)
+
+    def search_tiles(
+        self, sort: Callable[..., PyTree], search: Callable[..., PyTree], *arrays: PyTree
+    ) -> PyTree:
+        if self.sharding != "none":
+            return super().search_tiles(sort, search, *arrays)
+        # Several q share the sort, and take turns in the cache.
+        both = partial(super().search_tiles, sort, sequential_vmap(search))
+        return in_groups_of_tiles(self.limits.keys_at_once, both)(*arrays)
+
+    def over_boxes(self, step: Callable[..., PyTree], carry: PyTree, boxes: PyTree) -> PyTree:
+        count = jax.tree.leaves(boxes)[0].shape[0]
+        several = isinstance(count, int) and count > 1
+        return box_by_box(step, carry, boxes) if several else step(carry, boxes)
+
+    def joined_levels(self, rows: list[jax.Array]) -> jax.Array | None:
+        """That saves gathers, and in a pyramid those levels are a small part."""
+        if self.sharding == "none" and len(rows) > 2 and sum(map(len, rows[1:])) <= len(rows[0]):
+            return self.fence(jnp.concatenate(rows[1:]))
+        return None
+
+    def max_unpool(self, *arguments: Any, anywhere: Callable[[], jax.Array]) -> jax.Array:
+        alone = self.sharding == "none"
+        return by_tiles(self.limits, *arguments, anywhere=anywhere) if alone else anywhere()
 
     def shortcut(
         self, applies: Callable[[], jax.Array], quick: Callable[[], T], general: Callable[[], T]
@@ -99,15 +141,13 @@ class CpuTarget(Target):
         # XLA gathers an array whose shards are uneven before it passes it to a call.
         return written_out(arrays) if self.one_device else lax.optimization_barrier(arrays)
 
+    def not_before(self, plan: Plan, cotangents: PyTree, arrays: T) -> T:
+        """XLA would pad the arrays of all the passes at the start, and hold them."""
+        waits = self.one_device and len(plan.passes) > 1
+        return self.fence_together((arrays, cotangents))[0] if waits else arrays
+
     def fence_at(self, end: str, plan: Plan, arrays: T) -> T:
         return self.fence(arrays) if needs_fence(end, plan, self.limits) else arrays
 
 
-CPU = CpuTarget(
-    "cpu",
-    ForVectors,
-    CpuThresholds(),
-    scales_each_tap=False,
-    adds_in_float64=True,
-    drops_nan=BOTH_REDUCTIONS,
-)
+CPU = CpuTarget("cpu", ForVectors, CpuThresholds(), adds_in_float64=True)

@@ -26,22 +26,19 @@ class CpuThresholds(Thresholds):
         repeats: How often a value may be computed again, in place of being written out.
         large_bytes: glibc maps this much memory afresh for each call.
         strip_bytes: The input of one strip.
-        heavy_strip_bytes: The same, for a derivative that takes much scratch.
+        derivative_strip_bytes: The same, for a derivative in weights or a parameter.
+        keys_at_once: How many windows of a rolling quantile a loop takes in one step.
+        sorted_keys_at_once: The same in cells, where many rows share their segments.
+        segment_block: How many of a segment's sorted cells are counted together.
+        scattered_at_once: How many values of a scatter a loop takes in one step.
+        unpool_tile: The most cells of a tile that unpooling fills by comparisons.
     """
 
     one_pass_taps: int = 9
     split_pieces: int = 9
     pass_cost: int = 6
-    keys_at_once: int | None = 2**14
-    sorted_keys_at_once: int | None = 2**18
-    boxes_at_once: int | None = 1
     unrolled_levels: int | None = 3
-    ids_per_padded_place: int | None = 4
     nodes_at_once: int = 1
-    scattered_at_once: int | None = 2**20
-    joined_pyramid_rows: int = 2**30
-    unpool_tile: int = 27
-    int16_turns: int = 2**15
 
     strided_taps: int = 16
     vector: int = 8
@@ -57,4 +54,9 @@ class CpuThresholds(Thresholds):
     repeats: float = 2.5
     large_bytes: int = 32 * 2**20
     strip_bytes: int = 2**20
-    heavy_strip_bytes: int = 2**17
+    derivative_strip_bytes: int = 2**17
+    keys_at_once: int = 2**14
+    sorted_keys_at_once: int = 2**18
+    segment_block: int = 16
+    scattered_at_once: int = 2**20
+    unpool_tile: int = 27

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import ClassVar, TypeAlias, TypeVar, cast
+from typing import ClassVar, TypeAlias, cast
 
 import jax
 import numpy as np
@@ -13,9 +13,7 @@ from jax.typing import ArrayLike
 from jaxpool._arrays.slicing import select, stretched
 from jaxpool._dtypes import counting_dtype, is_float
 from jaxpool._geometry import Dimension, Sweep
-from jaxpool._types import PyTree
-
-T = TypeVar("T")
+from jaxpool._types import PyTree, T
 
 Tap: TypeAlias = jax.Array | np.ndarray
 # Elementwise: (tap number, a pytree of cells, a pytree of windows) -> a pytree of arrays.
@@ -37,7 +35,8 @@ class Kernel(abc.ABC):
     """One way to visit the cells of each window.
 
     *Cell* arrays have the input's lengths on the pooled axes, and *window* arrays the output's. On
-    the other axes they need only broadcast. A window's taps are numbered in scan order.
+    the other axes they need only broadcast. A window's taps are numbered in scan order. A kernel
+    that can't keep a part of this contract raises `NotImplementedError`.
     """
 
     standard_monoids_only: ClassVar[bool] = False  # whether `combine` must be a `Monoid`

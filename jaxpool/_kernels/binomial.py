@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 from dataclasses import dataclass
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +15,7 @@ from jaxpool._arrays.division import per_part
 from jaxpool._dtypes import is_float
 from jaxpool._geometry import Sweep
 from jaxpool._kernels.base import Combine, Kernel, Tap, Term
-from jaxpool._types import PyTree
-
-T = TypeVar("T")
+from jaxpool._types import PyTree, T
 
 
 @dataclass(frozen=True)

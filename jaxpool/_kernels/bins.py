@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +13,11 @@ from jax import lax
 
 from jaxpool._arrays.indexing import take_rows_along
 from jaxpool._arrays.scatter_sum import ById
-from jaxpool._arrays.slicing import rank_of, replaced, select
+from jaxpool._arrays.slicing import ndim_of, replaced, select
 from jaxpool._geometry import Dimension, ceil_div
 from jaxpool._kernels.base import Combine, Kernel, Term, or_filler
-from jaxpool._types import PyTree
+from jaxpool._types import PyTree, T
 
-T = TypeVar("T")
 Integers: TypeAlias = jax.Array | np.ndarray
 
 
@@ -79,11 +78,11 @@ class GatheredBins(Kernel):
     def reduction(self) -> str | None:
         return "reduce" if self.tap_count > self.unrolled_taps else None
 
-    def edges(self, rank: int) -> tuple[Integers, Integers]:
+    def edges(self, ndim: int) -> tuple[Integers, Integers]:
         """Where each bin starts and stops, ready to broadcast over the output."""
         axis, length, count = self.dimension.axis, self.dimension.length, self.dimension.count
         rows = () if self.lengths is None else self.lengths.shape
-        shape = replaced((*rows, *(1,) * (rank - len(rows))), axis, count)
+        shape = replaced((*rows, *(1,) * (ndim - len(rows))), axis, count)
         starts, stops = bin_edges(length if self.lengths is None else self.lengths, count)
         return starts.reshape(shape), stops.reshape(shape)
 
@@ -114,7 +113,7 @@ class GatheredBins(Kernel):
     ) -> T:
         axis, length, count = self.dimension.axis, self.dimension.length, self.dimension.count
         if self.lengths is not None:  # any number of bins may hold one cell, so this scatters
-            taps, at, keep = self._all_taps(rank_of(per_window))
+            taps, at, keep = self._all_taps(ndim_of(per_window))
 
             def scattered(shares: jax.Array) -> jax.Array:
                 shares = select(keep, shares, 0)
@@ -149,7 +148,7 @@ class GatheredBins(Kernel):
         filler: PyTree = None,
     ) -> list[PyTree]:
         """Each tap's `term(tap, position, cells, per_window)`, or one that stacks them all."""
-        rank = rank_of(cells)
+        ndim = ndim_of(cells)
 
         def terms(located: tuple[Integers, ...], per_window: PyTree) -> PyTree:
             tap, at, keep = located
@@ -161,8 +160,8 @@ class GatheredBins(Kernel):
             return jax.tree.map(functools.partial(select, keep), found, fills)
 
         if self.reduction is not None:
-            return [terms(self._all_taps(rank), self._per_tap(per_window))]
-        edges = self.edges(rank)
+            return [terms(self._all_taps(ndim), self._per_tap(per_window))]
+        edges = self.edges(ndim)
         return [terms(self._locate(np.array(j), *edges), per_window) for j in range(self.tap_count)]
 
     def _locate(self, tap: np.ndarray, starts: Integers, stops: Integers) -> tuple[Integers, ...]:
@@ -171,11 +170,11 @@ class GatheredBins(Kernel):
         keep = at < stops
         return tap.astype(self.tap_dtype), at.clip(max=(stops - 1).clip(min=0)), keep
 
-    def _all_taps(self, rank: int) -> tuple[Integers, ...]:
+    def _all_taps(self, ndim: int) -> tuple[Integers, ...]:
         """As `_locate` for all taps, along a new axis after the pooled one."""
-        shape = replaced((1,) * (rank + 1), self.dimension.axis + 1, self.tap_count)
+        shape = replaced((1,) * (ndim + 1), self.dimension.axis + 1, self.tap_count)
         taps = np.arange(self.tap_count).reshape(shape)
-        return self._locate(taps, *self._per_tap(self.edges(rank)))
+        return self._locate(taps, *self._per_tap(self.edges(ndim)))
 
     def _per_tap(self, per_window: PyTree) -> PyTree:
         axis = self.dimension.axis

@@ -2,17 +2,14 @@
 
 import functools
 from dataclasses import dataclass
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 
-from jaxpool._arrays.slicing import rank_of, select
+from jaxpool._arrays.slicing import ndim_of, select
 from jaxpool._kernels.base import Combine, Term, or_filler
 from jaxpool._kernels.sliding import Block, Sliding
-from jaxpool._types import PyTree
-
-T = TypeVar("T")
+from jaxpool._types import PyTree, T
 
 
 @dataclass(frozen=True)
@@ -32,14 +29,14 @@ class Blocks(Sliding):
         per_window: PyTree = None,
         filler: PyTree = None,
     ) -> T:
-        rank = rank_of(cells)
+        ndim = ndim_of(cells)
         lengths = {s.axis: s.length for s in self.sweeps}
         per_window = jax.tree.map(self._with_phase_axes, per_window)
 
         def fold_block(block: Block) -> T:
             counted = block.is_tap
             if not all(s.inside for s in self.sweeps):
-                plane = jnp.ones([lengths.get(axis, 1) for axis in range(rank)], bool)
+                plane = jnp.ones([lengths.get(axis, 1) for axis in range(ndim)], bool)
                 real = self._view(block, plane, False)
                 counted = real if counted is None else counted & real
             held = jax.tree.map(lambda x: self._view(block, x, 0), cells)
@@ -50,5 +47,5 @@ class Blocks(Sliding):
             terms = jax.tree.map(self._over_phases, terms)
             return self._reduce_axes(terms, identity, combine, sorted(self._phase_axes))
 
-        blocks = self._blocks(rank, origins=[s.start for s in self.sweeps])
+        blocks = self._blocks(ndim, origins=[s.start for s in self.sweeps])
         return functools.reduce(combine, map(fold_block, blocks))

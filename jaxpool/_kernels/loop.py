@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,7 @@ from jax.export import is_symbolic_dim
 from jaxpool._arrays.slicing import sections, select
 from jaxpool._geometry import Footprint, Sweep, ceil_div, count_taps
 from jaxpool._kernels.base import Combine, Kernel, Term
-from jaxpool._types import PyTree
-
-T = TypeVar("T")
+from jaxpool._types import PyTree, T
 
 TAPS_PER_STEP = 16
 
@@ -25,8 +23,8 @@ TAPS_PER_STEP = 16
 class Loop(Kernel):
     """Sliding windows that span their axes exactly. Its program has a fixed size.
 
-    `fold` takes a term of one array, shaped as `per_window`. A tap is a dynamic slice, for which
-    XLA gathers an axis that is sharded.
+    A term must be one array, shaped as `per_window`. A tap is a dynamic slice, for which XLA
+    gathers an axis that is sharded.
     """
 
     sweeps: tuple[Sweep, ...]
@@ -92,6 +90,8 @@ class Loop(Kernel):
                 total = combine(total, select(real, found, identity))  # type: ignore
             return total, None
 
+        if per_window is None or filler is not None:
+            raise NotImplementedError("Loop.fold needs an array of windows, and takes no filler.")
         like = jax.tree.leaves(per_window)[0]
         cells = jax.tree.map(self.blocked, cells)
         start: Any = jnp.full_like(like, identity, identity.dtype)
@@ -100,6 +100,8 @@ class Loop(Kernel):
     def spread(
         self, term: Term[T], per_window: PyTree, cells: PyTree = None, filler: PyTree = None
     ) -> T:
+        if cells is not None:
+            raise NotImplementedError("Loop.spread can't hand cells to its term.")
         first = jax.tree.leaves(per_window)[0]
         sizes = self._split(first.shape, [(s.count, 1) for s in self.sweeps])
         shape = self._split(first.shape, [(self._blocks(s), s.stride) for s in self.sweeps])
@@ -132,9 +134,9 @@ class Loop(Kernel):
     def _blocks(sweep: Sweep) -> int:
         return sweep.count + (sweep.extent - 1) // sweep.stride
 
-    def _starts(self, rank: int, corner: jax.Array) -> list[PyTree]:
+    def _starts(self, ndim: int, corner: jax.Array) -> list[PyTree]:
         columns = jnp.unstack(corner)
-        return self._split([np.int32(0)] * rank, zip(columns[::2], columns[1::2], strict=True))
+        return self._split([np.int32(0)] * ndim, zip(columns[::2], columns[1::2], strict=True))
 
     def _split(self, values: PyTree, pairs: Iterable[tuple[PyTree, PyTree]]) -> list[PyTree]:
         """One value per axis, with a pair in place of each pooled axis's."""

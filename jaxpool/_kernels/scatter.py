@@ -3,21 +3,18 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar, cast
+from typing import cast
 
 import jax
-import jax.numpy as jnp
 from jax import lax
 
-from jaxpool._arrays.indexing import take_along
-from jaxpool._arrays.scatter import Steps, Terms, scatter_into
+from jaxpool._arrays.indexing import Terms, take_along
+from jaxpool._arrays.integers import below
 from jaxpool._arrays.scatter_sum import ById
 from jaxpool._arrays.slicing import merge_axes, positions, select, split_axis
 from jaxpool._geometry import Dimension, Shape
 from jaxpool._kernels.base import Combine, Kernel, Term, or_filler
-from jaxpool._types import PyTree
-
-T = TypeVar("T")
+from jaxpool._types import PyTree, T
 
 SCATTERS: dict[Combine[PyTree], Callable[..., jax.Array]] = {
     lax.add: lax.scatter_add,
@@ -64,19 +61,21 @@ class Scatter(Kernel):
         per_window: PyTree = None,
         filler: PyTree = None,
     ) -> T:
+        if combine not in SCATTERS:
+            raise NotImplementedError("Scatter.fold combines only by lax.add, lax.max or lax.min.")
         counts = [dimension.count for dimension in self.pooled]
         place = (self.ids, min(self._axes), self._count)
         take = take_along if filler is None else self.by_id.take
         terms = self._terms(term, cells, per_window, filler, take)
         values = terms(lambda whole: whole)
-        differentiated, computed = filler is not None, bool(jax.tree.leaves(per_window))
-        steps = Steps(self.by_id.scatter_sum.at_once, terms if computed else None)
+        computed = terms if jax.tree.leaves(per_window) else None
+        scatter_sum = self.by_id.scatter_sum
         if combine is not lax.add:
-            found = scatter_into(SCATTERS[combine], identity, values, *place, steps)
-        elif differentiated:
+            found = scatter_sum.scatter(SCATTERS[combine], identity, values, *place, terms=computed)
+        elif filler is not None:  # so JAX may differentiate it
             found = self.by_id.add_up(values, *place)
         else:
-            found = self.by_id.scatter_sum(values, *place, steps.terms)
+            found = scatter_sum(values, *place, computed)
         return cast(T, split_axis(found, self._axes, counts))
 
     def spread(
@@ -84,7 +83,7 @@ class Scatter(Kernel):
     ) -> T:
         lengths = [dimension.length for dimension in self.pooled]
         terms = self._terms(term, cells, per_window, filler, self.by_id.take)(lambda whole: whole)
-        terms = jax.tree.map(lambda x: select(self._kept(self.ids), x, 0), terms)
+        terms = jax.tree.map(lambda x: select(below(self.ids, self._count), x, 0), terms)
         return jax.tree.map(lambda x: split_axis(x, self._axes, lengths), terms)
 
     @property
@@ -94,9 +93,6 @@ class Scatter(Kernel):
     @property
     def _count(self) -> int:
         return math.prod(dimension.count for dimension in self.pooled)
-
-    def _kept(self, ids: jax.Array) -> jax.Array:
-        return ids < jnp.asarray(self._count).astype(ids.dtype)
 
     def _terms(
         self,
@@ -116,7 +112,7 @@ class Scatter(Kernel):
                 return take(x, ids, axis) if x.shape[axis] == self._count else x
 
             ids, numbers, held = cut((self.ids, taps, cells))
-            held = held if filler is None else or_filler(self._kept(ids), held, filler)
+            held = held if filler is None else or_filler(below(ids, self._count), held, filler)
             return term(numbers, held, jax.tree.map(per_cell, per_window))
 
         return of_rows

@@ -4,26 +4,16 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpool._arrays.slicing import (
-    pad,
-    rank_of,
-    read_tap,
-    real_windows,
-    select,
-    sliced,
-)
+from jaxpool._arrays.slicing import ndim_of, pad, read_tap, real_windows, select, sliced
 from jaxpool._geometry import Sweep
 from jaxpool._kernels.base import Combine, Term, or_filler
 from jaxpool._kernels.sliding import Sliding
-from jaxpool._types import PyTree
-
-T = TypeVar("T")
+from jaxpool._types import PyTree, T
 
 
 @dataclass(frozen=True)
@@ -64,7 +54,7 @@ class Slices(Sliding):
             held, inside = jax.tree.map(lambda x: read_tap(x, real, 0), cells), None
             if symbolic := [s for s in tap if s.symbolic]:
                 lengths = {s.axis: s.length for s in symbolic}
-                plane = jnp.ones([lengths.get(axis, 1) for axis in range(rank_of(cells))], bool)
+                plane = jnp.ones([lengths.get(axis, 1) for axis in range(ndim_of(cells))], bool)
                 inside = read_tap(plane, symbolic, False)
                 held = or_filler(inside, held, filler)
             arrays = jax.tree.map(lambda x: sliced(x, readers), per_window)

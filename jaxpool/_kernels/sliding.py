@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,20 +14,10 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpool._arrays.slicing import (
-    Spans,
-    positions,
-    rank_of,
-    section,
-    sections,
-    select,
-    sliced,
-)
+from jaxpool._arrays.slicing import Spans, ndim_of, positions, section, sections, select, sliced
 from jaxpool._geometry import Shape, Sweep, ceil_div, count_taps
 from jaxpool._kernels.base import Kernel, Monoid, Tap, Term, or_filler
-from jaxpool._types import PyTree
-
-T = TypeVar("T")
+from jaxpool._types import PyTree, T
 
 
 class Block(NamedTuple):
@@ -91,7 +81,7 @@ class Sliding(Kernel):
                 before = max(-s.start, 0)
                 padding[s.axis] = (before, max(s.span - before - x.shape[s.axis], 0))
         if x.dtype == np.bool_:
-            monoid = lax.bitwise_or if monoid is lax.max else lax.bitwise_and
+            monoid = lax.bitwise_and if monoid is lax.min else lax.bitwise_or
         y = lax.reduce_window(x, identity, monoid, window, stride, padding, None, dilation)
         return sliced(y, {s.axis: (0, s.count, 1) for s in self.sweeps})
 
@@ -101,7 +91,7 @@ class Sliding(Kernel):
         # A window's value is broadcast over the phases of each of its blocks, so no scatter is
         # needed. Blocks start at multiples of the stride, unless the padding is symbolic.
         origins = [s.start if s.symbolic else 0 for s in self.sweeps]
-        blocks = list(self._blocks(rank_of(per_window), origins))
+        blocks = list(self._blocks(ndim_of(per_window), origins))
         moves = [self._moves(block, origins) for block in blocks]
         leaves, structure = jax.tree.flatten(per_window)
         window_shape = leaves[0].shape
@@ -116,7 +106,7 @@ class Sliding(Kernel):
                 real = sections(jnp.ones(plane, bool), move, False)
                 real = real if block.is_tap is None else real & block.is_tap
                 own = or_filler(real, view, filler)
-                arrays = self._over_axes(arrays, self._phase_axes)  # forward mode sums products
+                arrays = self._over_axes(arrays, self._phase_axes)  # for accurate forward mode
             found = term(block.tap_numbers, own, arrays)
             if block.is_tap is not None:
                 found = jax.tree.map(partial(select, block.is_tap, fill=0), found)
@@ -156,9 +146,9 @@ class Sliding(Kernel):
             for s, origin, start in zip(self.sweeps, origins, block.starts, strict=True)
         }
 
-    def _blocks(self, rank: int, origins: list[int]) -> Iterator[Block]:
+    def _blocks(self, ndim: int, origins: list[int]) -> Iterator[Block]:
         """The blocks that hold taps, if blocks start a whole number of strides from `origins`."""
-        rank += len(self._phase_axes)
+        ndim += len(self._phase_axes)
 
         def along(sweep: Sweep, origin: int) -> Iterator[tuple[int, Tap, jax.Array | None]]:
             stride, dilation, tap = sweep.stride, sweep.dilation, 0
@@ -168,7 +158,7 @@ class Sliding(Kernel):
                 start = sweep.start + tap * dilation - phase
                 numbers, is_tap = np.array(tap, self.tap_dtype), None
                 if stride > 1:
-                    past = positions(rank, self._axis(sweep) + 1, stride) - phase
+                    past = positions(ndim, self._axis(sweep) + 1, stride) - phase
                     steps = past if dilation == 1 else lax.div(past, np.int32(dilation))
                     numbers = numbers + steps.astype(self.tap_dtype) if here > 1 else numbers
                     if here < stride:

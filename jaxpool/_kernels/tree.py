@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +16,7 @@ from jaxpool._arrays.slicing import section, select
 from jaxpool._geometry import Dimension, Shape, Sweep
 from jaxpool._kernels.base import Combine, Kernel, Term, or_filler
 from jaxpool._kernels.slices import Slices
-from jaxpool._types import Number, PyTree
-
-T = TypeVar("T")
+from jaxpool._types import Number, PyTree, T
 
 BRANCH_BITS = 2
 BRANCHES = 2**BRANCH_BITS  # the children of a node

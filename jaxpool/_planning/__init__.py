@@ -1,1 +1,1 @@
-"""Breaks windows into passes for a target, and walks those passes."""
+"""Breaks windows into passes for a target."""

@@ -2,11 +2,8 @@
 
 import math
 
-import numpy as np
-
 from jaxpool._arrays.scatter_sum import ScatterSum
-from jaxpool._dtypes import index_dtype
-from jaxpool._geometry import Footprint, Shape, Sweep, ceil_div, count_taps
+from jaxpool._geometry import Footprint, Shape, Sweep, ceil_div
 from jaxpool._kernels.base import Kernel
 from jaxpool._kernels.blocks import Blocks
 from jaxpool._kernels.loop import Loop
@@ -14,11 +11,8 @@ from jaxpool._kernels.slices import Slices
 from jaxpool._kernels.tree import NODES_PER_LEVEL
 from jaxpool._kernels.whole import Whole
 from jaxpool._planning.footprints import runs
-from jaxpool._planning.plan import SUM, Builder
 from jaxpool._planning.target import Target
 from jaxpool._types import Number
-
-_SMALL_STEP = 16  # times `keys_at_once`, whose scratch is too small to matter
 
 
 def _at_most(size: Number, limit: int) -> bool:
@@ -56,40 +50,8 @@ def ranks_by_tiles(target: Target, sweep: Sweep) -> bool:
     )
 
 
-def loops_over_tiles(target: Target) -> bool:
-    return target.thresholds.keys_at_once is not None and target.sharding == "none"
-
-
-def tiles_at_once(target: Target, size: int, count: int) -> int:
-    """How many of these tiles to rank in one step of that loop.
-
-    A step takes scratch of about 50 times its keys, so long tiles go a small share at a time.
-    """
-    keys = target.thresholds.keys_at_once or size * count
-    few_vectors = min(keys, 64, max(count // 4, _SMALL_STEP * keys // size, 1))
-    return ceil_div(count, ceil_div(count, max(keys // size, few_vectors)))
-
-
 def finds_ranks_by_wavelet(target: Target, window: int) -> bool:
     return window > target.thresholds.searched_taps
-
-
-def segment_block(target: Target) -> int:
-    return target.thresholds.segment_block
-
-
-def rows_at_once(target: Target, rows: int, cells: int, segments: int) -> int | None:
-    """How many rows that share their segments to rank in one step, if to sort the cells at all."""
-    limits = target.thresholds
-    if limits.sorted_keys_at_once is None or target.sharding != "none":
-        return None
-    if rows < 2 * limits.segment_block or cells < limits.segment_block * segments:
-        return None  # sorting the ids, or padding the blocks, would cost more than it saves
-    if rows * cells < limits.sorted_keys_at_once:
-        return None
-    return (
-        max(limits.sorted_keys_at_once // cells // limits.segment_block, 1) * limits.segment_block
-    )
 
 
 def unrolls_fold(target: Target, taps: int) -> bool:
@@ -123,15 +85,8 @@ def indexes_flat(target: Target, shape: Shape) -> bool:
 
 
 def scatter_sum(target: Target) -> ScatterSum:
-    limits = target.thresholds
-    at_once = limits.scattered_at_once if target.sharding == "none" else None
-    return ScatterSum(limits.longest_run, target.shortcut, target.adds_in_float64, at_once)
-
-
-def pads_for_dropped_ids(target: Target, places: int, ids: int) -> bool:
-    """Whether a gather reads a spare 0 for them. A select around it wouldn't vectorise on a CPU."""
-    fewest = target.thresholds.ids_per_padded_place
-    return fewest is not None and target.sharding == "none" and fewest * places <= ids
+    longest = target.thresholds.longest_run
+    return ScatterSum(longest, target.shortcut, target.adds_in_float64, target.scatter)
 
 
 def may_drift(target: Target, terms: Number) -> bool:
@@ -158,12 +113,6 @@ def steps_per_loop(target: Target) -> int:
     return max(target.thresholds.longest_run // 3, 2)
 
 
-def boxes_at_once(target: Target, count: int) -> int | None:
-    """How many of these boxes a loop should take in one step, or None if there is no loop."""
-    group = target.thresholds.boxes_at_once
-    return group if group is not None and isinstance(count, int) and count > group else None
-
-
 def crowds_cells(target: Target, boxes: int, points: int, cells: int) -> bool:
     """Whether a box has very many points, or the average cell lies next to many.
 
@@ -174,23 +123,3 @@ def crowds_cells(target: Target, boxes: int, points: int, cells: int) -> bool:
     if not all(isinstance(n, int) for n in (boxes, cells)):
         return False
     return points > 6 * limit or 4 * boxes * points > limit * cells
-
-
-def joins_pyramid_levels(target: Target, rows: list[int]) -> bool:
-    """Whether to join all levels but the first, if they are a small part of these rows."""
-    if target.sharding != "none" or len(rows) < 3 or not all(isinstance(n, int) for n in rows):
-        return False
-    return sum(rows[1:]) <= min(rows[0], target.thresholds.joined_pyramid_rows)
-
-
-def unpool_tiles(target: Target, tiles: tuple[Sweep, ...]) -> Kernel | None:
-    """The kernel for these tiles, if unpooling should try them before it scatters."""
-    if target.sharding != "none" or count_taps(tiles) > target.thresholds.unpool_tile:
-        return None
-    return target.rule(Builder((), SUM), target, max(tile.axis for tile in tiles)).slices(tiles)
-
-
-def turn_dtype(target: Target, count: int) -> np.dtype:
-    """A signed dtype for numbering this many values."""
-    short = _at_most(count, target.thresholds.int16_turns - 1)
-    return np.dtype(np.int16) if short else index_dtype([count])

@@ -48,15 +48,8 @@ def add_footprint(
             first, stop = -reach, last.length
         else:
             first, stop = max(last.start, -reach), min(last.start + last.span - reach, last.length)
-        return Sweep(
-            last.axis,
-            last.length,
-            stop - first if last.symbolic else max(stop - first, 1),
-            1,
-            1,
-            1,
-            first,
-        )
+        count = stop - first if last.symbolic else max(stop - first, 1)
+        return Sweep(last.axis, last.length, count, 1, 1, 1, first)
 
     def read_line(length: int, sweep: Sweep, count: int, apart: int) -> Sweep:
         """`count` stretches of a line, `apart` taps from each other, from the sweep's first tap."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from jaxpool._arrays.slicing import resized
 from jaxpool._dtypes import counting_dtype
-from jaxpool._geometry import Shape
+from jaxpool._geometry import Dimension, Shape
 from jaxpool._kernels.base import Kernel
 from jaxpool._kernels.slices import Copy
 
@@ -18,13 +19,13 @@ INPUT = 0
 
 @dataclass(frozen=True)
 class Algebra:
-    """How a reduction combines cells.
+    """What the planner must know of the way that a reduction combines cells.
 
     Attributes:
         idempotent: Whether a cell may be read twice, as by a maximum.
         ordered: Whether the first of equal cells must stay first.
         monoid: Whether it is one of XLA's own: add, max or min.
-        arrays: How many arrays a partial result takes, or reads of each cell it needs.
+        arrays: How many arrays a partial result takes, which is what a pass costs beside a sum's.
         narrow: Whether the input's elements have fewer than 32 bits.
     """
 
@@ -112,6 +113,11 @@ class Plan:
         return visits
 
     @property
+    def outline(self) -> list[list[tuple[int, Sequence[Dimension]]]]:
+        """Which array each read takes, and its windows there: all that a tap number depends on."""
+        return [[(r.source, r.kernel.dimensions) for r in step.reads] for step in self.passes]
+
+    @property
     def is_one_reduction(self) -> bool:
         """Whether it is one reduction or scatter that reads each cell about once."""
         (kernel, *_), *others = (read for step in self.passes for read in step.reads)
@@ -122,6 +128,10 @@ class Plan:
         """Whether a pass may combine cells into an element that no later pass reads."""
         combined = [n for n, step in enumerate(self.passes[:-1], 1) if not step.copies]
         return not all(any(v.kernel.covers for v in self.readers(array)) for array in combined)
+
+    def reads_cells(self, visit: Visit) -> bool:
+        """Whether it reads the input, or a padded copy of that."""
+        return visit.sources[0] == INPUT or self.passes[visit.sources[0] - 1].copies
 
     def readers(self, array: int) -> list[Visit]:
         """The visits that read this array."""

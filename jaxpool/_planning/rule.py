@@ -22,17 +22,17 @@ def _grows(dimension: Dimension) -> bool:
     return not is_symbolic_dim(dimension.length) and dimension.count > dimension.length
 
 
-def scan_order_is_slow(dimensions: Sequence[Dimension], rank: int) -> bool:
+def scan_order_is_slow(dimensions: Sequence[Dimension], ndim: int) -> bool:
     """Whether it would grow an axis before it shrinks another, or first gather single elements."""
     growing = [_grows(dimension) for dimension in reversed(dimensions)]
     *others, last = dimensions
-    gathers = bool(others) and not isinstance(last, Sweep) and last.axis == rank - 1
+    gathers = bool(others) and not isinstance(last, Sweep) and last.axis == ndim - 1
     return gathers or growing != sorted(growing)
 
 
 @dataclass(frozen=True)
 class Rule(abc.ABC):
-    """Adds passes to a plan. `last_axis` is the innermost pooled one."""
+    """A platform's way to break windows into passes. `last_axis` is the innermost pooled axis."""
 
     builder: Builder
     target: Target

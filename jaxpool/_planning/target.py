@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import jax
 
-from jaxpool._kernels.base import Kernel
+from jaxpool._arrays.indexing import Terms, scatter_into
 from jaxpool._planning.plan import Plan, Visit
 from jaxpool._planning.thresholds import Thresholds
-from jaxpool._types import PyTree
-
-T = TypeVar("T")
+from jaxpool._types import PyTree, T
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,17 +29,13 @@ class Target:
         variadic_argmax: Whether one reduction finds a maximum and its tap together. An accelerator
             may compute the input afresh for a second one, and round it differently.
         divides_roughly: Whether a float32 quotient may be off by a bit or two, as CUDA's is.
-        scales_each_tap: Whether a mean's backward pass divides in each tap. An accelerator would
-            write out a quotient that many taps share.
         adds_in_float64: Whether a long sum may. Lowering turns this off for an exported program,
             and for every platform but the CPU and CUDA.
-        fences_gathers: Whether to write an array out before a pass gathers along its last axis. A
-            GPU would otherwise compute it within that pass, from reads that don't coalesce.
-        drops_nan: The XLA reductions whose max and min can't be trusted with NaN.
-        autodiff_merges: Whether to ignore hand-written `combine_vjp`s, so as to check them.
+        drops_nan: The XLA reductions whose max and min can't be trusted with NaN. Lowering sets it
+            by the platform, so only a portable target needs its own.
         sharding: How the program is sharded: not at all; as the caller of an exported program will
-            choose; by XLA's partitioner; or by `shard_map`. It is known only once the program is
-            lowered, and so must never change the shapes of a plan's passes.
+            choose; by XLA's partitioner; or by `shard_map`. It is unknown until the program is
+            lowered, and so must never change the outline of a plan.
     """
 
     name: str
@@ -52,12 +46,9 @@ class Target:
     reduce_window: bool = True
     variadic_argmax: bool = False
     divides_roughly: bool = False
-    scales_each_tap: bool = True
     adds_in_float64: bool = False
-    fences_gathers: bool = False
     drops_nan: frozenset[str] = frozenset()
-    autodiff_merges: bool = False
-    sharding: Literal["none", "exported", "automatic", "manual"] = "manual"
+    sharding: Literal["none", "exported", "automatic", "manual", "unknown"] = "unknown"
 
     def __repr__(self) -> str:
         return self.name
@@ -84,8 +75,8 @@ class Target:
         """Windows whose sum is the transpose of the sum over these, if that is the faster way."""
         return None
 
-    def transposed_kernel(self, plan: Plan, visit: Visit) -> Kernel | None:
-        """A kernel that folds over the windows that read each cell, if that can save memory."""
+    def least_of_readers(self, plan: Plan, visit: Visit) -> Callable[..., jax.Array] | None:
+        """The `least` for `Mergeable.part_from_wholes`, if that can save memory here."""
         return None
 
     def fill_borders(self, borders: Any, x: jax.Array) -> jax.Array:
@@ -95,6 +86,32 @@ class Target:
     def unfill_borders(self, borders: Any, x: jax.Array, cotangent: jax.Array) -> jax.Array:
         """The transpose of `fill_borders`, for an array like x."""
         return jax.linear_transpose(borders.extend, x)(cotangent)[0]
+
+    def scatter(self, *arguments: Any, terms: Terms | None = None) -> jax.Array:
+        """`scatter_into(*arguments)`. With `terms`, a loop may compute a few values at a time."""
+        return scatter_into(*arguments)
+
+    def segment_ranking(self, ranking: T) -> T:
+        """A `Ranking` that gives what this one, of segments, gives."""
+        return ranking
+
+    def search_tiles(
+        self, sort: Callable[..., PyTree], search: Callable[..., PyTree], *arrays: PyTree
+    ) -> PyTree:
+        """`search(sort(tiles), tables)`, for the tiles and the tables of a rolling quantile."""
+        return search(sort(arrays[0]), arrays[1])
+
+    def over_boxes(self, step: Callable[..., PyTree], carry: PyTree, boxes: PyTree) -> PyTree:
+        """The next carry and the results, for a `step` that could take a few boxes at a time."""
+        return step(carry, boxes)
+
+    def joined_levels(self, rows: list[jax.Array]) -> jax.Array | None:
+        """All levels of a pyramid but the first, end to end, if they are read faster so."""
+        return None
+
+    def max_unpool(self, *arguments: Any, anywhere: Callable[[], jax.Array]) -> jax.Array:
+        """`anywhere()`, of the dimensions, the indices, the array and whether to run backward."""
+        return anywhere()
 
     def shortcut(
         self, applies: Callable[[], jax.Array], quick: Callable[[], T], general: Callable[[], T]
@@ -112,6 +129,14 @@ class Target:
 
     def fence_together(self, arrays: T) -> T:
         """One fence for all the arrays. To XLA, each then depends on all."""
+        return arrays
+
+    def fence_between(self, plan: Plan, number: int, arrays: T) -> T:
+        """A fence after the pass of this number, which is not the last."""
+        return self.fence(arrays)
+
+    def not_before(self, plan: Plan, cotangents: PyTree, arrays: T) -> T:
+        """Keeps a backward pass from working on these arrays until it has their cotangents."""
         return arrays
 
     def fence_at(

@@ -22,11 +22,7 @@ class Thresholds:
         network_taps: The most taps that a sorting network ranks.
         tiled_overlap: Longer windows along one axis are ranked by tiles, if more than this many
             read each cell.
-        keys_at_once: How many of those windows a loop takes in one step, or None for all.
         searched_taps: The longest of those in which the gradient looks for a value tap by tap.
-        sorted_keys_at_once: How many cells a loop ranks in one step, where many rows share their
-            segments and the cells are sorted by those; or None never to sort them.
-        segment_block: How many of a segment's sorted cells are counted together.
         footprint_taps: The most taps of a footprint that are read in one pass.
         binomial_taps: The most taps of a blur that are read in one pass.
         reductions_per_pass: The most reductions over blocks that one pass may take.
@@ -36,19 +32,9 @@ class Thresholds:
         constant_counts: The most windows whose counts of cells are constants in the program.
         longest_run: The most floats that are added one after another. At 160, their sum is right to
             within 1e-5 in float32.
-        scattered_at_once: How many values of a scatter a loop takes in one step, or None
-            for no loop.
-        ids_per_padded_place: How many ids must read each place of an array, on average, for a
-            padded copy of it to pay; or None if it never does.
         nodes_at_once: How many of the six nodes that a range takes from a level of its tree share
             one scatter, if the ranges are many. It must divide six.
         flat_elements: An array with fewer elements may be indexed flat, in int32.
-        boxes_at_once: How many boxes a loop over regions takes in one step, or None for all.
-        joined_pyramid_rows: The most rows of a pyramid's smaller levels that are copied into one
-            array, to save gathers.
-        unpool_tile: The most cells of a tile that unpooling fills by comparisons.
-        int16_turns: Unpooling numbers fewer values than this in int16. A GPU has an atomic maximum
-            for 32 bits, and needs a compare-and-swap loop for fewer.
     """
 
     one_pass_taps: int = 27
@@ -59,10 +45,7 @@ class Thresholds:
     unrolled_levels: int | None = None
     network_taps: int = 32
     tiled_overlap: int = 16
-    keys_at_once: int | None = None
     searched_taps: int = 512
-    sorted_keys_at_once: int | None = None
-    segment_block: int = 16
     footprint_taps: int = 32
     binomial_taps: int = 27
     reductions_per_pass: int = 4
@@ -71,11 +54,5 @@ class Thresholds:
     pass_cost: int = 9
     constant_counts: int = 2**14
     longest_run: int = 160
-    scattered_at_once: int | None = None
-    ids_per_padded_place: int | None = None
     nodes_at_once: int = 6
     flat_elements: int = 2**30
-    boxes_at_once: int | None = None
-    joined_pyramid_rows: int = 0
-    unpool_tile: int = 0
-    int16_turns: int = 0

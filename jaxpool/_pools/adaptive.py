@@ -1,5 +1,7 @@
 """The adaptive and global pools, which are shorthands for pools over `Bins`."""
 
+from __future__ import annotations
+
 import jax
 from jax.typing import ArrayLike
 

@@ -1,5 +1,7 @@
 """Anti-aliased downsampling."""
 
+from __future__ import annotations
+
 import jax
 from jax.typing import ArrayLike
 
@@ -47,7 +49,7 @@ def blur_pool(
 
 
 def _statistic(windows: SlidingWindows, masked: bool) -> Statistic:
-    """The plain quotient, unless a window might hold only taps whose weights are near underflow."""
+    """`LongBlur` only if a window might hold nothing but taps whose weights are near underflow."""
     if not masked and (windows.inside or windows.fills_every_tap):
         return Blur(complete=True)
     sides = [sweep.window for sweep in windows.sweeps if isinstance(sweep.window, int)]

@@ -1,5 +1,7 @@
 """The classic pools."""
 
+from __future__ import annotations
+
 import jax
 from jax.typing import ArrayLike
 
@@ -201,7 +203,7 @@ def avg_pool(
     refuse_sliding_option(window, "count_include_pad", include_pad, False)
     if include_pad and weights is not None:
         raise BadValueError(
-            "count_include_pad=True can't go with weights, since padding has none.\n"
+            "count_include_pad=True can't go with weights, since the padding has no weight.\n"
             "Pass pad_mode='zeros' to count it with a weight of 1."
         )
     return check_and_pool(

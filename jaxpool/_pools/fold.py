@@ -1,5 +1,7 @@
 """Pools with the user's own statistic."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import jax

@@ -1,5 +1,7 @@
 """Fractional max pooling: windows at pseudo-random positions (Graham, 2014)."""
 
+from __future__ import annotations
+
 import jax
 from jax.typing import ArrayLike
 

@@ -1,5 +1,7 @@
 """The maximum and the minimum, together with where they are."""
 
+from __future__ import annotations
+
 import jax
 from jax.typing import ArrayLike
 

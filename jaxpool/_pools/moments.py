@@ -1,15 +1,13 @@
 """The spread of each window, and how two arrays vary together in it."""
 
+from __future__ import annotations
+
 import math
 
 import jax
 from jax.typing import ArrayLike
 
-from jaxpool._checks.arrays import (
-    check_paired,
-    joint_shape,
-    parse_real,
-)
+from jaxpool._checks.arrays import check_paired, joint_shape, parse_real
 from jaxpool._checks.numbers import parse_static
 from jaxpool._checks.sizes import Int, Ints
 from jaxpool._checks.sliding import Padding, PadMode

@@ -1,14 +1,14 @@
 """Medians and other quantiles."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpool._checks.arrays import (
-    parse_real,
-)
+from jaxpool._checks.arrays import parse_real
 from jaxpool._checks.numbers import parse_quantiles
 from jaxpool._checks.sizes import Int, Ints, parse_name
 from jaxpool._checks.sliding import Padding, PadMode

@@ -1,5 +1,7 @@
 """The functions that take ids: shorthands for pools over `Segments`, and a softmax within each."""
 
+from __future__ import annotations
+
 import jax
 from jax.typing import ArrayLike
 

@@ -1,5 +1,7 @@
 """The sizes that pools give, worked out without pooling."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,12 +19,7 @@ from jaxpool._checks.sizes import (
     parse_shape,
     parse_sizes,
 )
-from jaxpool._checks.sliding import (
-    Padding,
-    padding_pair,
-    parse_padding,
-    parse_sliding,
-)
+from jaxpool._checks.sliding import Padding, padding_pair, parse_padding, parse_sliding
 from jaxpool._checks.windows import Window, parse_windows
 from jaxpool._errors import BadValueError, public
 from jaxpool._run.boundary import Layout, launch
@@ -104,7 +101,7 @@ def output_lengths(
     if any(n is not None and abs(n) >= 2**30 for n in options):
         raise BadValueError(
             f"window {window!r} with stride {stride!r} and padding {padding!r} reaches past the "
-            f"limit of {2**30} cells.\nUse smaller ones."
+            f"limit of {2**30} positions.\nUse smaller ones."
         )
     return launch("output_lengths", _count_outputs, options, Layout(), lengths)
 

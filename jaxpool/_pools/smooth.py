@@ -1,5 +1,7 @@
 """Smooth maxima and attention, whose parameters may be learned."""
 
+from __future__ import annotations
+
 import jax
 from jax.typing import ArrayLike
 

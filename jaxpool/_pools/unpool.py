@@ -1,5 +1,7 @@
 """From pooled values back to the array that was pooled."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import jax
@@ -62,7 +64,7 @@ def unpool(
     values, shape = parse_array("values", values), parse_shape(shape)
     if None in shape or len(shape) < values.ndim:
         raise BadValueError(
-            f"shape {shape} lacks a length.\n"
+            f"shape {shape} is incomplete, for values of shape {values.shape}.\n"
             "Pass the whole shape of the array that was pooled, with its batch and channels."
         )
     geometry = (stride, padding, dilation, ceil_mode, axes, "ignore", footprint)

@@ -26,7 +26,7 @@ class Ranking(abc.ABC):
     """Picks cells by rank. A window with NaN gives NaN, and one with no cell gives any value."""
 
     @abc.abstractmethod
-    def select(self, x: jax.Array, mask: jax.Array | None, ranks: Ranks) -> list[jax.Array]:
+    def values(self, x: jax.Array, mask: jax.Array | None, ranks: Ranks) -> list[jax.Array]:
         """The values at these ranks."""
 
     @abc.abstractmethod

@@ -12,7 +12,7 @@ from jaxpool._arrays.slicing import read_tap
 from jaxpool._geometry import Shape
 from jaxpool._kernels.base import Kernel
 from jaxpool._kernels.slices import Slices
-from jaxpool._planning import routing
+from jaxpool._passes import routing
 from jaxpool._planning.choices import sorts_by_network
 from jaxpool._planning.plan import FIRST, INPUT, Builder, Plan, Read
 from jaxpool._planning.target import Target
@@ -39,7 +39,7 @@ class OnePass(Ranking):
     lay_out: Callable[[jax.Array, PyTree], jax.Array] = lambda x, fill: x
     complete: bool = True
 
-    def select(self, x: jax.Array, mask: jax.Array | None, ranks: Ranks) -> list[jax.Array]:
+    def values(self, x: jax.Array, mask: jax.Array | None, ranks: Ranks) -> list[jax.Array]:
         _, absent = key_limits(x.dtype)
         keys = self.target.fence(self.lay_out(to_keys(x, mask), absent))
         step = self._plan(keys.shape).passes[0]
@@ -53,7 +53,7 @@ class OnePass(Ranking):
     def find(
         self, x: jax.Array, mask: jax.Array | None, ranks: Ranks
     ) -> tuple[list[jax.Array], list[jax.Array]]:
-        values = self.select(x, mask, ranks)
+        values = self.values(x, mask, ranks)
         return values, self.holders(x, mask, values)
 
     def holders(

@@ -1,25 +1,21 @@
 """Ranks long windows that slide along one axis, in a time that hardly grows with their length."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_batching import custom_vmap, sequential_vmap
 
 from jaxpool._arrays.slicing import positions, replaced, section, select
 from jaxpool._dtypes import is_float
 from jaxpool._geometry import Shape, Sweep, ceil_div
-from jaxpool._planning.choices import finds_ranks_by_wavelet, loops_over_tiles, tiles_at_once
+from jaxpool._planning.choices import finds_ranks_by_wavelet
 from jaxpool._planning.target import Target
 from jaxpool._ranking.base import Ranking, Ranks
 from jaxpool._ranking.keys import from_keys, key_limits, to_keys
 from jaxpool._ranking.one_pass import OnePass
-from jaxpool._ranking.tiles import Shared, cut_into_tiles, rank_tiles, sort_tiles, tile_size
+from jaxpool._ranking.tiles import Shared, cut_into_tiles, rank_tiles, sort_tiles
 from jaxpool._ranking.wavelet import Wavelet
 from jaxpool._types import PyTree
 
@@ -32,24 +28,20 @@ class Rolling(Ranking):
     sweep: Sweep
     one_pass: OnePass
 
-    def select(self, x: jax.Array, mask: jax.Array | None, ranks: Ranks) -> list[jax.Array]:
+    def values(self, x: jax.Array, mask: jax.Array | None, ranks: Ranks) -> list[jax.Array]:
         (nan, absent), window = key_limits(x.dtype), self.sweep.window
         present = jnp.broadcast_to(True if mask is None else mask, x.shape)
         keys = cut_into_tiles(self._rows(to_keys(x, mask), absent), window, absent)
         present = cut_into_tiles(self._rows(present, False), window, False)
 
-        loops, rank = loops_over_tiles(self.target), partial(rank_tiles, self.target)
-        if loops:  # several q then share the sort, and take turns in the cache
-            rank = sequential_vmap(rank)
+        def sort(tiles: tuple[jax.Array, jax.Array]) -> tuple[Shared, Shared]:
+            return sort_tiles(self.target, Shared(tiles[0], tiles[1].astype(np.int32)))
 
-        def search(tiles: tuple[jax.Array, jax.Array], tables: PyTree) -> list[jax.Array]:
-            cells = Shared(tiles[0], tiles[1].astype(np.int32))
-            least, *found = rank(*sort_tiles(self.target, cells), tables)
+        def search(shared: tuple[Shared, Shared], tables: PyTree) -> list[jax.Array]:
+            least, *found = rank_tiles(self.target, *shared, tables)
             return [select(least != nan, key, nan) for key in found] if is_float(x.dtype) else found
 
-        if loops:
-            search = _in_groups(partial(tiles_at_once, self.target, tile_size(window)), search)
-        found = search((keys, present), ranks.by_count)
+        found = self.target.search_tiles(sort, search, (keys, present), ranks.by_count)
         rows = (lax.collapse(jnp.moveaxis(key, 0, -1), -2) for key in found)
         return [from_keys(self._windows(row), x.dtype) for row in rows]
 
@@ -57,7 +49,7 @@ class Rolling(Ranking):
         self, x: jax.Array, mask: jax.Array | None, ranks: Ranks
     ) -> tuple[list[jax.Array], list[jax.Array]]:
         if not finds_ranks_by_wavelet(self.target, self.sweep.window):
-            values = self.select(x, mask, ranks)
+            values = self.values(x, mask, ranks)
             return values, self.one_pass.holders(x, mask, values)
         present = jnp.broadcast_to(True if mask is None else mask, x.shape)
         wavelet = self._wavelet(x.ndim)
@@ -95,49 +87,10 @@ class Rolling(Ranking):
         """The rows end to end, along the pooled axis. Each window is then a range."""
         return jnp.moveaxis(lax.collapse(self._rows(x, fill), -2), -1, self.sweep.axis)
 
-    def _wavelet(self, rank: int) -> Wavelet:
+    def _wavelet(self, ndim: int) -> Wavelet:
         sweep = self.sweep
         place, phase = divmod(
-            positions(rank, sweep.axis, sweep.count) * sweep.stride, sweep.dilation
+            positions(ndim, sweep.axis, sweep.count) * sweep.stride, sweep.dilation
         )
         starts = phase * self._length + place
         return Wavelet(self.target, sweep.axis, starts, starts + sweep.window)
-
-
-def _in_groups(
-    at_once: Callable[[int], int], search: Callable[..., PyTree]
-) -> Callable[..., PyTree]:
-    """Runs `search(tiles, tables)` as a loop over groups of tiles, which lie along the last axes.
-
-    `vmap` adds to the tiles or to the tables, and so never makes a group larger.
-    """
-
-    @custom_vmap
-    def looped(tiles: PyTree, tables: PyTree) -> PyTree:
-        shape = tiles[0].shape[1:]
-        count = math.prod(shape)
-        group = at_once(count)
-        groups = ceil_div(count, group)
-
-        def grouped(x: jax.Array) -> jax.Array:
-            x = section(x.reshape(len(x), count), 1, 0, groups * group, 0)
-            return x.reshape(len(x), groups, group).swapaxes(0, 1)
-
-        def ungrouped(y: jax.Array) -> jax.Array:
-            y = lax.collapse(jnp.moveaxis(y, 0, -2), -2)
-            return y[..., :count].reshape(*y.shape[:-1], *shape)
-
-        found = lax.map(lambda some: search(some, tables), jax.tree.map(grouped, tiles))
-        return jax.tree.map(ungrouped, found)
-
-    @looped.def_vmap
-    def _(size: int, mapped: PyTree, tiles: PyTree, tables: PyTree) -> PyTree:
-        if any(mapped[1]):  # over q, which the cells don't depend on
-            found = _in_groups(at_once, jax.vmap(search, (None, 0)))(tiles, tables)
-        else:
-            batches = (x if flag else x[None] for x, flag in zip(tiles, mapped[0], strict=True))
-            more = tuple(jnp.moveaxis(x, 0, -1) for x in jnp.broadcast_arrays(*batches))
-            found = [jnp.moveaxis(y, -1, 0) for y in looped(more, tables)]
-        return found, [True] * len(found)
-
-    return looped

@@ -33,16 +33,12 @@ class Shared(NamedTuple):
     counts: jax.Array
 
 
-def tile_size(window: int) -> int:
-    return 1 << (window.bit_length() - 1)
-
-
 def cut_into_tiles(x: jax.Array, window: int, fill: PyTree) -> jax.Array:
     """For each tile of x's last axis: the T cells before the shared ones, the T after, and those.
 
     The shared cells are T at most, and `fill` makes up the rest.
     """
-    size, last = tile_size(window), x.ndim - 1
+    size, last = 1 << (window.bit_length() - 1), x.ndim - 1
     tiles = ceil_div(x.shape[-1] - window + 1, size)
 
     def rows(start: int) -> jax.Array:

@@ -35,14 +35,14 @@ class _Query(NamedTuple):
 
 @dataclass(frozen=True)
 class Wavelet(Ranking):
-    """`starts` and `stops` have x's rank, and lie within the axis. A tap number is a position."""
+    """`starts` and `stops` have x's axes, and lie within this one. A tap number is a position."""
 
     target: Target
     axis: int
     starts: jax.Array
     stops: jax.Array
 
-    def select(self, x: jax.Array, mask: jax.Array | None, ranks: Ranks) -> list[jax.Array]:
+    def values(self, x: jax.Array, mask: jax.Array | None, ranks: Ranks) -> list[jax.Array]:
         return [from_keys(key, x.dtype) for key, _ in self._search(x, mask, ranks, None)]
 
     def find(

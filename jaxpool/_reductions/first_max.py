@@ -5,7 +5,7 @@ never win. The backward pass needs only each winner's tap number, in each pass o
 """
 
 import collections
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import jax
 import numpy as np
@@ -13,10 +13,10 @@ import numpy as np
 from jaxpool._arrays.slicing import flat_positions, select
 from jaxpool._dtypes import index_dtype, limits
 from jaxpool._geometry import Shape
-from jaxpool._planning import routing, walk
+from jaxpool._passes import routing, walk
 from jaxpool._planning.plan import ANY_ORDER, EXTREME, FIRST, Pass, Plan
 from jaxpool._planning.target import Target
-from jaxpool._reductions.selection import Picked, Selection, pick_cells
+from jaxpool._reductions.picking import Picked, Picker, pick_cells
 from jaxpool._reductions.winners import Candidates, Sources, best_values, first_best
 from jaxpool._types import PyTree
 from jaxpool._windows.base import Windows
@@ -41,7 +41,7 @@ def first_max(
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False)
-class _FirstMax(Selection):
+class _FirstMax(Picker):
     """What is sought in an array of this shape. The one other operand is the mask."""
 
     windows: Windows
@@ -66,8 +66,10 @@ class _FirstMax(Selection):
             best = walk.forward(plan, target, Candidates(problem.cells, problem.mask), run)[-1]
             return target.fence_at("result", plan, best.values)
 
-        worst = np.array(limits(x.dtype)[not self.greatest], x.dtype)
-        problem = Problem(self.windows, EXTREME.on(x.dtype), x, operands, worst)
+        algebra, worst = EXTREME.on(x.dtype), np.array(limits(x.dtype)[not self.greatest], x.dtype)
+        problem = Problem(
+            windows=self.windows, algebra=algebra, cells=x, mask=operands, neutral=worst
+        )
         return Picked(target.rewrite(problem, solve))
 
     def find(self, target: Target, operands: PyTree, x: jax.Array) -> tuple[Picked, PyTree]:
@@ -117,8 +119,18 @@ class _FirstMax(Selection):
         return index_dtype([dimension.length for dimension in self.windows.dimensions])
 
     def _plan(self, target: Target) -> Plan:
+        """The two passes may be lowered apart, and must still mean the same by a tap number."""
         algebra = ANY_ORDER if self.windows.ties_by_index(len(self.shape)) else FIRST
-        return self.windows.plan(self.shape, algebra.on(self.dtype), target)
+        plan, traced = (
+            self.windows.plan(self.shape, algebra.on(self.dtype), each)
+            for each in (target, replace(target, sharding="unknown"))
+        )
+        if plan.outline != traced.outline:
+            raise AssertionError(
+                f"The forward and backward plans for {self} may disagree: the passes depend on the "
+                f"sharding, {target.sharding!r}. This is a bug in jaxpool."
+            )
+        return plan
 
 
 def _slots(plan: Plan) -> dict[str, jax.ShapeDtypeStruct]:

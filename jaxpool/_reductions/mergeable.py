@@ -11,6 +11,7 @@ from jaxpool._types import PyTree
 
 Summary = TypeVar("Summary")
 Cotangents: TypeAlias = dict[str, PyTree]  # by the name of a summary's field
+PartsTerm: TypeAlias = Callable[[Summary, PyTree], jax.Array]  # of a part, and arrays of windows
 
 
 class Cells(NamedTuple):
@@ -36,9 +37,7 @@ class Parts(abc.ABC, Generic[Summary]):
         """Whether every part is a single cell."""
 
     @abc.abstractmethod
-    def greatest(
-        self, term: Callable[[Summary, PyTree], jax.Array], per_window: PyTree = None
-    ) -> jax.Array:
+    def greatest(self, term: PartsTerm[Summary], per_window: PyTree = None) -> jax.Array:
         """As `total`, for the greatest term or -inf. It has no derivative, and may skip NaN."""
 
     @abc.abstractmethod
@@ -46,9 +45,7 @@ class Parts(abc.ABC, Generic[Summary]):
         """As `total`, for whole numbers with no derivative, which need no care against drift."""
 
     @abc.abstractmethod
-    def total(
-        self, term: Callable[[Summary, PyTree], jax.Array], per_window: PyTree = None
-    ) -> jax.Array:
+    def total(self, term: PartsTerm[Summary], per_window: PyTree = None) -> jax.Array:
         """The sum of `term(part, per_window)`, where `per_window` is a pytree of arrays."""
 
 

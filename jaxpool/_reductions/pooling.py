@@ -7,16 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpool._planning.plan import Algebra
 from jaxpool._planning.target import Target
 from jaxpool._ranking.base import Ranks
 from jaxpool._reductions import merges, weights
 from jaxpool._reductions.first_max import first_max
 from jaxpool._reductions.mergeable import Cells, Mergeable
+from jaxpool._reductions.picking import Picked
 from jaxpool._reductions.ranks import ranked
-from jaxpool._reductions.selection import Picked
+from jaxpool._reductions.summaries import Merged
 from jaxpool._reductions.sums import window_sum
 from jaxpool._types import Count, Number, PyTree
 from jaxpool._windows.base import Windows
+from jaxpool._windows.problem import Problem
 
 _INT = np.dtype(np.int32)
 
@@ -28,7 +31,7 @@ class Pooling:
     Attributes:
         windows: The windows.
         target: What the program is planned for.
-        rank: The input's number of axes.
+        ndim: The input's number of axes.
         mask: Which cells are present, unless all are.
         enough: Which windows have `min_count` cells, if that is more than 1. Only those pass a
             gradient.
@@ -36,7 +39,7 @@ class Pooling:
 
     windows: Windows
     target: Target
-    rank: int
+    ndim: int
     mask: jax.Array | None
     enough: jax.Array | None = None
 
@@ -60,7 +63,7 @@ class Pooling:
         """How many cells each window holds. It is an int if they all hold as many."""
         present = None if self.mask is None else self.sum(self.mask, _INT).astype(dtype)
         if with_padding:
-            where = (self.rank, dtype, self.target)
+            where = (self.ndim, dtype, self.target)
             return self.windows.count_with_padding(*where, present, self._count_real)
         return self._count_real(self.windows, dtype) if present is None else present
 
@@ -78,23 +81,31 @@ class Pooling:
         """
         return ranked(x, self.mask, Ranks(by_window, by_count), self.windows, self.target)
 
-    def merge(self, statistic: Mergeable[PyTree], cells: Cells, parameter: PyTree) -> merges.Merged:
+    def merge(self, statistic: Mergeable[PyTree], cells: Cells, parameter: PyTree) -> Merged:
         """Summarizes each cell, combines the summaries, and finishes each window."""
-        operands = merges.Operands(self.windows, self.mask, self.enough, parameter, cells)
-        return merges.merge(statistic, self.target, operands)
+        arrays = max(2, len(jax.tree.leaves(statistic.empty_summary(np.float32))))
+        problem = Problem(
+            windows=self.windows,
+            algebra=Algebra(arrays=arrays),
+            cells=cells,
+            mask=self.mask,
+            per_window=self.enough,
+            parameter=parameter,
+        )
+        return merges.merge(statistic, self.target, problem)
 
     def presence(self, dtype: np.dtype) -> jax.Array:
         """1 for each present cell, and 0 for the others."""
         if self.mask is None:
-            return jnp.ones(self.windows.input_shape((1,) * self.rank), dtype)
+            return jnp.ones(self.windows.input_shape((1,) * self.ndim), dtype)
         return self.mask.astype(dtype)
 
     def _live(self, live: jax.Array | None) -> jax.Array:
         flags = [flag for flag in (live, self.enough) if flag is not None]
-        return flags[0] & flags[-1] if flags else jnp.ones((1,) * self.rank, bool)
+        return flags[0] & flags[-1] if flags else jnp.ones((1,) * self.ndim, bool)
 
     def _count_real(self, windows: Windows, dtype: np.dtype) -> Count:
-        if (known := windows.count(self.rank, dtype, self.target)) is not None:
+        if (known := windows.count(self.ndim, dtype, self.target)) is not None:
             return known
-        ones = jnp.ones(windows.cell_shape((1,) * self.rank), bool)
+        ones = jnp.ones(windows.cell_shape((1,) * self.ndim), bool)
         return window_sum(ones, windows, self.target, _INT).astype(dtype)

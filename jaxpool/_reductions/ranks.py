@@ -10,7 +10,7 @@ from jaxpool._dtypes import counting_dtype
 from jaxpool._geometry import Shape
 from jaxpool._planning.target import Target
 from jaxpool._ranking.base import Ranks
-from jaxpool._reductions.selection import Picked, Selection, pick_cells
+from jaxpool._reductions.picking import Picked, Picker, pick_cells
 from jaxpool._types import PyTree
 from jaxpool._windows.base import Windows
 
@@ -28,7 +28,7 @@ def ranked(
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False)
-class _Ranks(Selection):
+class _Ranks(Picker):
     """`fixed` holds each rank that is an int. The operands are the mask and the other ranks."""
 
     windows: Windows
@@ -39,7 +39,7 @@ class _Ranks(Selection):
         return f"rank({self.windows})"
 
     def pick(self, target: Target, operands: PyTree, x: jax.Array) -> Picked:
-        return Picked(self.windows.ranking(target).select(x, *self._mask_and_ranks(operands)))
+        return Picked(self.windows.ranking(target).values(x, *self._mask_and_ranks(operands)))
 
     def find(self, target: Target, operands: PyTree, x: jax.Array) -> tuple[Picked, PyTree]:
         values, taps = self.windows.ranking(target).find(x, *self._mask_and_ranks(operands))

@@ -18,7 +18,7 @@ from jaxpool._arrays.division import divide, per_part
 from jaxpool._dtypes import widened
 from jaxpool._geometry import Shape
 from jaxpool._kernels.base import Tap
-from jaxpool._planning import walk
+from jaxpool._passes import walk
 from jaxpool._planning.plan import INPUT, SUM, Pass, Plan, Visit
 from jaxpool._planning.target import Target
 from jaxpool._staging.staged import checked_for_nan, staged, staged_linear
@@ -98,15 +98,14 @@ class _Sum:
 
         if target.portable:  # so that JAX's own transpose adds up in float32 too
             x = x.astype(zero.dtype)
-        problem = Problem(windows, SUM.on(x.dtype), x, neutral=0, per_window=divisors)
+        algebra = SUM.on(x.dtype)
+        problem = Problem(windows=windows, algebra=algebra, cells=x, neutral=0, per_window=divisors)
         return target.rewrite(problem, solve)
 
     def backward(self, target: Target, constants: _Constants, cotangent: jax.Array) -> jax.Array:
         windows, divisors = constants
-        plan, wide = (
-            windows.plan(self.shape, SUM.on(self.source_dtype), target),
-            widened(self.dtype),
-        )
+        plan = windows.plan(self.shape, SUM.on(self.source_dtype), target)
+        wide = widened(self.dtype)
         reciprocal = None
         if divisors is not None or self.divisor != 1:
             divisor = self.divisor if divisors is None else divisors
@@ -126,6 +125,6 @@ class _Sum:
         if (readers := target.transposed_windows(windows, plan)) is not None:
             back = _Sum(cotangent.shape, wide, self.source_dtype, 1)
             return back.forward(target, (readers, None), scaled(cotangent.astype(wide), reciprocal))
+        # Each tap divides. A GPU would write out a quotient that many of them share.
         arrays = target.fence_at("cotangent", plan, cotangent).astype(wide), reciprocal
-        first = arrays if target.scales_each_tap else scaled(*arrays)
-        return walk.backward(plan, target, first, spread, self.source_dtype)[INPUT]
+        return walk.backward(plan, target, arrays, spread, self.source_dtype)[INPUT]

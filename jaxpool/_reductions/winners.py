@@ -15,8 +15,8 @@ from jax import lax
 from jaxpool._arrays.slicing import select
 from jaxpool._dtypes import is_float, limits, widen, widened
 from jaxpool._kernels.base import Tap
+from jaxpool._passes.routing import first_tap, least_label, no_winner, numbered
 from jaxpool._planning.plan import Pass, Visit
-from jaxpool._planning.routing import first_tap, least_label, no_winner, numbered
 from jaxpool._planning.target import Target
 from jaxpool._types import PyTree
 

@@ -130,7 +130,7 @@ def _sharding_like(
         even = length % shards == 0
         if layout.halos and not even and length > 1:
             raise BadValueError(
-                f"axis {axis} of x, shape {x.shape}, is sharded {shards} ways over {names!r}, but "
+                f"axis {axis} of shape {x.shape} is sharded {shards} ways over {names!r}, but "
                 f"its {length} outputs can't be sharded evenly.\nChoose padding that makes them a "
                 f"multiple of {shards}, or reshard x so that this axis is whole."
             )

@@ -19,7 +19,7 @@ from jaxpool._reductions.mergeable import Cells
 from jaxpool._reductions.pooling import Pooling
 from jaxpool._run.boundary import Layout, launch
 from jaxpool._staging.manual_axes import varying_together
-from jaxpool._staging.staged import checked_for_nan, staged_linear, transposed
+from jaxpool._staging.staged import checked_for_nan, staged_linear, through_hook, transposed
 from jaxpool._statistics.base import Statistic
 from jaxpool._types import Array, Pooled, PyTree
 from jaxpool._windows.base import Windows
@@ -78,7 +78,7 @@ def prepare(
 ) -> tuple[PyTree, Cells, jax.Array | None]:
     """Gives every array x's pooled lengths, and lets the windows fill their borders."""
     windows, weights, mask = jax.tree.map(
-        partial(_unfolded, target), (windows, cells.weights, mask)
+        partial(through_hook, "hide_constant", target), (windows, cells.weights, mask)
     )
     windows, cells, mask = varying_together((windows, cells._replace(weights=weights), mask))
     # Widened first, so that the gradient of a 16-bit array that broadcasts adds up in float32.
@@ -91,13 +91,6 @@ def prepare(
     return windows, Cells(x, y, weights), mask
 
 
-def _unfolded(target: Target, x: jax.Array) -> jax.Array:
-    def same(target: Target, _: None, x: jax.Array) -> jax.Array:
-        return target.hide_constant(x)
-
-    return staged_linear("operand", same, same, target, x, None, x)
-
-
 def _run_as_one_operation(
     statistic: Statistic, target: Target, x: jax.Array, windows: Windows
 ) -> jax.Array:
@@ -107,7 +100,7 @@ def _run_as_one_operation(
         return _run(statistic, target, Cells(x), windows, Operands())
 
     def forward(target: Target, windows: Windows, x: jax.Array) -> PyTree:
-        problem = Problem(windows, SUM.on(x.dtype), x, neutral=0)
+        problem = Problem(windows=windows, algebra=SUM.on(x.dtype), cells=x, neutral=0)
         return target.rewrite(problem, lambda part: whole(target, part.windows, part.cells))
 
     y = jax.ShapeDtypeStruct(windows.output_shape(x.shape), statistic.result_dtype(Cells(x)))
@@ -121,7 +114,7 @@ def _run(
     statistic: Statistic, target: Target, cells: Cells, given: Windows, operands: Operands
 ) -> Pooled:
     mask, empty, min_count, parameter = operands
-    dtype, rank = statistic.result_dtype(cells), cells.x.ndim
+    dtype, ndim = statistic.result_dtype(cells), cells.x.ndim
     default = statistic.default_empty(dtype)
     windows, cells, mask = prepare(target, given, cells, mask)
     shape = (*statistic.leading_shape, *windows.output_shape(cells.x.shape))
@@ -131,17 +124,17 @@ def _run(
 
     real = jnp.finfo(widened(dtype)).dtype if is_float(dtype) else dtype
     cells = cells._replace(weights=jax.tree.map(lambda w: w.astype(real), cells.weights))
-    parameter = jax.tree.map(lambda p: p.astype(real).reshape(p.shape or (1,) * rank), parameter)
-    if mask is not None and not statistic.selects:
+    parameter = jax.tree.map(lambda p: p.astype(real).reshape(p.shape or (1,) * ndim), parameter)
+    if mask is not None and not statistic.picks_cells:
         cells = jax.tree.map(lambda x: select(mask, x, 0), cells)
-    pooling = Pooling(windows, target, rank, mask)
+    pooling = Pooling(windows, target, ndim, mask)
     if min_count is not None:
         enough = jnp.asarray(pooling.count(np.dtype(np.int32)) >= min_count)
-        pooling = dataclasses.replace(pooling, enough=enough.reshape(enough.shape or (1,) * rank))
+        pooling = dataclasses.replace(pooling, enough=enough.reshape(enough.shape or (1,) * ndim))
     y, defined, indices = statistic.reduce(pooling, cells, parameter, dtype)
 
     filled = pooling.enough
-    # A statistic's own default may be an infinity, which the smallest floats lack.
+    # An empty window already has the default, unless that stands in for a float's missing inf.
     other_default = empty is not None or (is_float(dtype) and 0 < abs(default) < np.inf)
     if filled is None and other_default and (mask is not None or windows.may_be_empty):
         filled = pooling.count(np.dtype(np.float32)) > 0

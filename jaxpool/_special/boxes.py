@@ -1,11 +1,11 @@
-"""What the pools over boxes share: their layout, and a loop over groups of boxes.
+"""What the pools over boxes share.
 
 They work on *rows*: x with its batch and pooled axes merged into a first axis, so that a cell is
 one contiguous row. Their results are laid out as `(boxes, *bins, *the other axes)`.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -16,8 +16,7 @@ from jax import lax
 from jaxpool._arrays.integers import in_range
 from jaxpool._arrays.scatter_sum import in_double_precision
 from jaxpool._dtypes import index_dtype, widened
-from jaxpool._geometry import Shape, ceil_div
-from jaxpool._planning.choices import boxes_at_once
+from jaxpool._geometry import Shape
 from jaxpool._planning.target import Target
 from jaxpool._run.boundary import Layout
 from jaxpool._types import Number, PyTree
@@ -30,8 +29,8 @@ class Frame(NamedTuple):
     sizes: Shape
     batched: bool
 
-    def layout(self, rank: int) -> Layout:
-        return Layout((None, *(None if a in self.axes else a for a in range(self.batched, rank))))
+    def layout(self, ndim: int) -> Layout:
+        return Layout((None, *(None if a in self.axes else a for a in range(self.batched, ndim))))
 
     def rows(self, x: jax.Array) -> jax.Array:
         leading = (0, *self.axes) if self.batched else self.axes
@@ -112,27 +111,3 @@ def digits(number: Number, bases: list[PyTree]) -> list[PyTree]:
         number, digit = divmod(number, base)
         found.insert(0, digit)
     return found
-
-
-def scan_boxes(
-    target: Target,
-    step: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]],
-    carry: PyTree,
-    boxes: PyTree,
-) -> tuple[PyTree, PyTree]:
-    """Runs `step(carry, some boxes)` over a pytree of per-box arrays, and joins its results.
-
-    A CPU takes a few boxes at a time, so that they stay in its cache, and a small box doesn't
-    loop for as long as the largest. Boxes of zeros fill the last group.
-    """
-    count = jax.tree.leaves(boxes)[0].shape[0]
-    if (group := boxes_at_once(target, count)) is None:
-        return step(carry, boxes)
-    groups = ceil_div(count, group)
-
-    def grouped(x: jax.Array) -> jax.Array:
-        x = jnp.pad(x, [(0, groups * group - count), *[(0, 0)] * (x.ndim - 1)])
-        return x.reshape(groups, group, *x.shape[1:])
-
-    carry, results = lax.scan(step, carry, jax.tree.map(grouped, boxes))
-    return carry, jax.tree.map(lambda y: y.reshape(groups * group, *y.shape[2:])[:count], results)

@@ -25,7 +25,7 @@ from jaxpool._reductions.mergeable import Cells
 from jaxpool._run.boundary import compile_as
 from jaxpool._run.pool import prepare
 from jaxpool._staging.manual_axes import varying_together
-from jaxpool._staging.staged import staged_linear
+from jaxpool._staging.staged import through_hook
 from jaxpool._types import PyTree
 from jaxpool._windows.sliding import SlidingWindows
 
@@ -169,7 +169,7 @@ def _visit(
         every = [tap for row in rows for tap in Slices(row).each_tap()]
         for first in range(0, taps, TAPS_PER_PASS):
             if first:  # XLA:CPU would compute a long chain again for each tap's gradient
-                state, x = jax.tree.map(partial(_fenced, target), (state, x))
+                state, x = jax.tree.map(partial(through_hook, "fence", target), (state, x))
             state = again(partial(take, every[first : first + TAPS_PER_PASS]))(state, (x, mask))
         return state
 
@@ -187,10 +187,3 @@ def _visit(
         return step(state, value, real if present is None else real & present), None
 
     return lax.scan(again(lambda state, row: lax.scan(again(one), state, row)), state, numbers)[0]
-
-
-def _fenced(target: Target, x: jax.Array) -> jax.Array:
-    def same(target: Target, _: None, x: jax.Array) -> jax.Array:
-        return target.fence(x)
-
-    return staged_linear("fence", same, same, target, x, None, x)

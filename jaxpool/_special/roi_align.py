@@ -20,12 +20,7 @@ from jaxpool._arrays.integers import in_range
 from jaxpool._arrays.slicing import select
 from jaxpool._dtypes import mean_dtype, widened
 from jaxpool._geometry import Shape, ceil_div
-from jaxpool._planning.choices import (
-    crowds_cells,
-    joins_pyramid_levels,
-    steps_per_loop,
-    unrolls_gathers,
-)
+from jaxpool._planning.choices import crowds_cells, steps_per_loop, unrolls_gathers
 from jaxpool._planning.target import Target
 from jaxpool._special.boxes import (
     Frame,
@@ -36,7 +31,6 @@ from jaxpool._special.boxes import (
     images_of,
     over_rest,
     scaled,
-    scan_boxes,
     take_rows,
 )
 from jaxpool._special.interpolation import CellByCell, Line, PointByPoint
@@ -160,13 +154,13 @@ def _pull_corners(
 
 
 def _lines(sampling: _Sampling, target: Target, boxes: _Boxes) -> list[Line]:
-    rank, dtype, lines = len(sampling.frame.axes), boxes.corners.dtype, []
+    ndim, dtype, lines = len(sampling.frame.axes), boxes.corners.dtype, []
     for number, size in enumerate(sampling.frame.sizes):
         each = [level[number] for level in sampling.lengths]
         lengths = jnp.stack([jnp.asarray(n, np.int32) for n in each])
         length = take_rows(lengths, boxes.levels)[:, None]
         start, end = (
-            boxes.corners[:, n, None] - 0.5 * sampling.aligned for n in (number, rank + number)
+            boxes.corners[:, n, None] - 0.5 * sampling.aligned for n in (number, ndim + number)
         )
         side = end - start if sampling.aligned else jnp.where(end - start < 1, 1, end - start)
         width = divide(side, size)
@@ -235,14 +229,10 @@ def _loop(count: Number, step: Callable[[PyTree, PyTree], PyTree], total: PyTree
 def _reader(
     frame: Frame, target: Target, rows: list[jax.Array]
 ) -> Callable[[_Boxes, jax.Array], jax.Array]:
-    """A function that reads each bin's row from its box's level.
-
-    It reads every array and keeps one. So a CPU joins all levels but the first, which in a pyramid
-    are a small part of it.
-    """
+    """A function that reads each bin's row from its box's level. It reads all, and keeps one."""
     arrays, offsets = rows, [0] * len(rows)
-    if joins_pyramid_levels(target, [level.shape[0] for level in rows]):
-        arrays = [rows[0], target.fence(jnp.concatenate(rows[1:]))]
+    if (joined := target.joined_levels(rows)) is not None:
+        arrays = [rows[0], joined]
         offsets = [0, *itertools.accumulate((len(level) for level in rows[1:-1]), initial=0)]
 
     def read(boxes: _Boxes, at: jax.Array) -> jax.Array:
@@ -287,7 +277,7 @@ def _gather(sampling: _Sampling, target: Target, boxes: _Boxes, rows: list[jax.A
         return None, _sum_over_points(target, lines, interpolated, zero).astype(dtype)
 
     unrolled = sampling.samples is not None and unrolls_gathers(target, math.prod(sampling.samples))
-    return (some(None, boxes) if unrolled else scan_boxes(target, some, None, boxes))[1]
+    return (some(None, boxes) if unrolled else target.over_boxes(some, None, boxes))[1]
 
 
 def _scatter(
@@ -321,5 +311,5 @@ def _scatter(
     zeros = [precise(jnp.zeros_like(cotangent, wide, shape)) for shape in shapes]
     return [
         total.astype(cotangent.dtype)
-        for total in scan_boxes(target, some, zeros, (boxes, cotangent))[0]
+        for total in target.over_boxes(some, zeros, (boxes, cotangent))[0]
     ]

@@ -20,7 +20,7 @@ from jaxpool._geometry import Shape, ceil_div
 from jaxpool._kernels.bins import bin_edges
 from jaxpool._planning.choices import indexes_flat, may_drift
 from jaxpool._planning.target import Target
-from jaxpool._reductions.selection import Picked, Selection, pick_cells
+from jaxpool._reductions.picking import Picked, Picker, pick_cells
 from jaxpool._reductions.winners import at_least
 from jaxpool._special.boxes import (
     Frame,
@@ -30,7 +30,6 @@ from jaxpool._special.boxes import (
     images_of,
     over_rest,
     scaled,
-    scan_boxes,
     take_rows,
 )
 from jaxpool._staging.manual_axes import varying_together
@@ -77,7 +76,7 @@ def roi_max(
 
 @jax.tree_util.register_static
 @dataclass(frozen=True, repr=False)
-class _BoxMax(Selection):
+class _BoxMax(Picker):
     """The other operand is the `_Bins`. It records each winner's row, or one past the last."""
 
     frame: Frame
@@ -123,9 +122,7 @@ class _BoxMax(Selection):
 
     def _search(self, target: Target, bins: _Bins, rows: jax.Array, with_rows: bool) -> PyTree:
         rows = target.fence(rows)
-        return scan_boxes(
-            target, lambda _, bins: (None, self._best(rows, bins, with_rows)), None, bins
-        )[1]
+        return target.over_boxes(lambda _, b: (None, self._best(rows, b, with_rows)), None, bins)[1]
 
     def _best(self, rows: jax.Array, bins: _Bins, with_rows: bool) -> PyTree:
         """The greatest values of some boxes, and their rows if asked for."""
@@ -136,9 +133,8 @@ class _BoxMax(Selection):
             cells = [start + jnp.minimum(n, (width - 1).clip(0)) for start, width, n in along]
             at = self.frame.flat(bins.images, self.lengths, cells)
             values = widen(take_rows(rows, at))
-            return values, jnp.broadcast_to(
-                over_rest(at, rows), values.shape
-            ) if with_rows else None
+            at = jnp.broadcast_to(over_rest(at, rows), values.shape) if with_rows else None
+            return values, at
 
         steps: list[PyTree] = [width.max() for width in bins.widths]
         steps[-1] = ceil_div(steps[-1], CELLS_PER_STEP)

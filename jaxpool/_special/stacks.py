@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from jaxpool._arrays.indexing import take_along, take_rows_along
+from jaxpool._arrays.integers import below
 from jaxpool._arrays.slicing import merge_axes, read_tap, replaced, section, select, split_axis
 from jaxpool._dtypes import widen
 from jaxpool._geometry import Sweep, ceil_div
@@ -58,7 +59,7 @@ def gather_windows(
         return lax.squeeze(split_axis(x, axes, counts), windows.dropped_axes)
 
     wide = merge_axes(wide, axes)
-    present = at < jnp.asarray(wide.shape[axis]).astype(at.dtype)
+    present = below(at, wide.shape[axis])
     cells = by_id(target).take(wide, at, axis)
     if mask is not None:
         present &= take_along(merge_axes(mask, axes), at, axis)
@@ -68,7 +69,7 @@ def gather_windows(
 
 def _stacked(target: Target, windows: SlidingWindows, x: jax.Array) -> jax.Array:
     """Axis by axis, so that the program grows with the sum of the window's sides at most."""
-    rank = x.ndim
+    ndim = x.ndim
     for s in windows.tightened().sweeps:
         if s.whole:
             x = jnp.expand_dims(jnp.moveaxis(x, s.axis, -1), s.axis)
@@ -87,7 +88,7 @@ def _stacked(target: Target, windows: SlidingWindows, x: jax.Array) -> jax.Array
             x = take(x, at.reshape(replaced((1,) * x.ndim, s.axis, at.size)), s.axis)
             x = x.reshape(replaced(x.shape, s.axis, *at.shape))
             x = jnp.moveaxis(x, s.axis + 1, -1)
-    x = x.reshape(*x.shape[:rank], math.prod(x.shape[rank:]))
+    x = x.reshape(*x.shape[:ndim], math.prod(x.shape[ndim:]))
     return x if windows.footprint is None else x[..., np.flatnonzero(windows.footprint.array)]
 
 

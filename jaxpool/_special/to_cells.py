@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._arrays.indexing import take_along
-from jaxpool._arrays.scatter import scatter_into
+from jaxpool._arrays.indexing import scatter_into, take_along
+from jaxpool._arrays.integers import below
 from jaxpool._arrays.slicing import merge_axes, select, split_axis
 from jaxpool._dtypes import is_float, mean_dtype, needs_x64, widened
 from jaxpool._geometry import Shape
@@ -62,7 +62,8 @@ def _softmax(target: Target, axis: int, count: int, ids: jax.Array, scores: jax.
     one = jnp.ones((), scores.dtype)
     powers = relative_total(Exponentials(scores, one), take_along(shifts, ids, axis), one)
     units = 1 / by_id(target).add_up(powers, ids, axis, count)
-    return select(_has_weight(count, ids, scores), powers * take_along(units, ids, axis), 0)
+    has_weight = below(ids, count) & (scores != -np.inf)
+    return select(has_weight, powers * take_along(units, ids, axis), 0)
 
 
 @_softmax.defjvp
@@ -71,14 +72,8 @@ def _softmax_jvp(
 ) -> PyTree:
     (ids, scores), (_, change), within = primals, tangents, by_id(target)
     with jax.enable_x64(needs_x64(scores)):  # this rule is traced after the caller has returned
-        weights, has_weight = (
-            _softmax(target, axis, count, *primals),
-            _has_weight(count, ids, scores),
-        )
+        weights = _softmax(target, axis, count, *primals)
+        has_weight = below(ids, count) & (scores != -np.inf)
         terms = weights * select(has_weight, change, 0)
         means = within.take(within.add_up(terms, ids, axis, count), ids, axis)
         return weights, select(has_weight, terms - weights * means, 0)
-
-
-def _has_weight(count: int, ids: jax.Array, scores: jax.Array) -> jax.Array:
-    return (ids < jnp.asarray(count).astype(ids.dtype)) & (scores != -np.inf)

@@ -11,10 +11,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpool._arrays.indexing import take_along
+from jaxpool._arrays.integers import below
 from jaxpool._arrays.scatter_sum import ById, ScatterSum
-from jaxpool._arrays.slicing import pad, replaced, select
+from jaxpool._arrays.slicing import replaced, select
 from jaxpool._dtypes import is_float
-from jaxpool._planning.choices import pads_for_dropped_ids, scatter_sum
+from jaxpool._planning.choices import scatter_sum
 from jaxpool._planning.target import Target
 from jaxpool._staging.staged import staged_linear
 from jaxpool._types import Array
@@ -29,10 +30,7 @@ def _add_up(axis: int, count: int, target: Target, ids: jax.Array, values: jax.A
 
 
 def _take(axis: int, target: Target, ids: jax.Array, x: jax.Array) -> jax.Array:
-    if pads_for_dropped_ids(target, x.shape[axis], ids.shape[axis]):
-        return take_along(target.fence(pad(x, 0, {axis: (0, 1)})), ids, axis)
-    kept = ids < jnp.asarray(x.shape[axis]).astype(ids.dtype)
-    return select(kept, take_along(x, ids, axis), 0)
+    return select(below(ids, x.shape[axis]), take_along(x, ids, axis), 0)
 
 
 @dataclass(frozen=True)
@@ -54,9 +52,7 @@ class _Staged:
         if not is_float(x.dtype):
             return _take(axis, self.target, ids, x)
         shape = lax.broadcast_shapes(replaced(x.shape, axis, 1), ids.shape)
-        y, x = (
-            jax.ShapeDtypeStruct(shape, x.dtype),
-            jnp.broadcast_to(x, replaced(shape, axis, count)),
-        )
+        y = jax.ShapeDtypeStruct(shape, x.dtype)
+        x = jnp.broadcast_to(x, replaced(shape, axis, count))
         pair = partial(_take, axis), partial(_add_up, axis, count)
         return staged_linear("take_by_id", *pair, self.target, y, ids, x)

@@ -1,11 +1,9 @@
 """Keeps `shard_map`'s types consistent."""
 
-from typing import TypeVar
-
 import jax
 from jax import lax
 
-T = TypeVar("T")
+from jaxpool._types import T
 
 
 def varying_together(arrays: T) -> T:

@@ -14,7 +14,7 @@ from jax.interpreters import ad, batching, mlir, xla
 
 from jaxpool._dtypes import is_float
 from jaxpool._planning.target import Target
-from jaxpool._planning.targets import SLICES
+from jaxpool._planning.targets import CPU_DROPS_NAN, SLICES
 from jaxpool._staging.manual_axes import varying_together
 from jaxpool._types import PyTree
 
@@ -93,7 +93,13 @@ def _lower(
         and not module.lowering_parameters.for_export
         and set(module.platforms) <= {"cpu", "cuda"}
     )
-    target = dataclasses.replace(target, on_cpu=None, sharding=sharding, adds_in_float64=float64)
+    target = dataclasses.replace(
+        target,
+        on_cpu=None,
+        sharding=sharding,
+        adds_in_float64=float64,
+        drops_nan=CPU_DROPS_NAN if on_cpu else frozenset(),
+    )
     with operation.settings():
         return mlir.lower_fun(functools.partial(operation.function, target))(context, *values)
 

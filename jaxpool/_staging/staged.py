@@ -75,6 +75,15 @@ def staged_linear(
     return _run(name, function, target, results, (constants, x), per_item, **linear)
 
 
+def through_hook(name: str, target: Target, x: jax.Array) -> jax.Array:
+    """Passes x, and later its cotangent, through a hook of the target that changes no value."""
+
+    def same(target: Target, _: None, x: jax.Array) -> jax.Array:
+        return getattr(target, name)(x)
+
+    return staged_linear(name, same, same, target, x, None, x)
+
+
 def checked_for_nan(y: jax.Array, target: Target) -> jax.Array:
     """Shows a staged result to `checkify`, which looks only at arithmetic. It costs nothing."""
     return y * 1 if jnp.issubdtype(y.dtype, jnp.floating) and not target.portable else y

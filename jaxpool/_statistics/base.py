@@ -24,7 +24,7 @@ class Statistic(abc.ABC):
     """A frozen value, which is part of the compiled program's key."""
 
     # Whether it picks cells. If not, absent cells hold 0 in all its arrays.
-    selects: ClassVar[bool] = False
+    picks_cells: ClassVar[bool] = False
     gives_indices: ClassVar[bool] = False
     linear: ClassVar[bool] = False  # in x
     signed_weights: ClassVar[bool] = False  # whether they may be negative

@@ -15,7 +15,7 @@ from jaxpool._types import PyTree
 class Extreme(Statistic):
     greatest: bool = True
 
-    selects = True
+    picks_cells = True
 
     def result_dtype(self, cells: Cells) -> np.dtype:
         return cells.x.dtype

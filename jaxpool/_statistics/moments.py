@@ -137,7 +137,7 @@ class _OfMoments(MergedStatistic[Moments]):
 
     def central_moments(self, whole: Moments) -> list[jax.Array]:
         """For each pair, the second moment about the mean itself."""
-        # It is 1, and carries the derivative of the weight.
+        # The ratio is 1, but carries the derivative of the weight.
         ratio = (
             select(whole.weight != 0, whole.weight / _divisor(whole.weight), 1)
             if self.weighted

@@ -29,7 +29,7 @@ class Quantile(Statistic):
     q: float | tuple[float, ...]
     method: str
 
-    selects = True
+    picks_cells = True
 
     @property
     def leading_shape(self) -> tuple[int, ...]:

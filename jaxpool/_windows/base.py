@@ -66,13 +66,13 @@ class Windows(abc.ABC):
         """Turns flat indices into the prepared cells into indices into the caller's."""
         return indices
 
-    def count(self, rank: int, dtype: np.dtype, target: Target) -> Count | None:
+    def count(self, ndim: int, dtype: np.dtype, target: Target) -> Count | None:
         """How many real cells each window holds, if that is known without adding them up."""
         return None
 
     def count_with_padding(
         self,
-        rank: int,
+        ndim: int,
         dtype: np.dtype,
         target: Target,
         present: Count | None,
@@ -81,7 +81,7 @@ class Windows(abc.ABC):
         """The present cells and the padding. `count` counts the real cells of any windows."""
         return count(self, dtype) if present is None else present
 
-    def first_cells(self, rank: int, size: int, target: Target) -> jax.Array:
+    def first_cells(self, ndim: int, size: int, target: Target) -> jax.Array:
         """The flat positions of each window's first `size` cells, along a new last axis.
 
         The pooled axes are merged into the lowest. A window with fewer cells ends in positions past
@@ -89,7 +89,7 @@ class Windows(abc.ABC):
         """
         raise NotImplementedError
 
-    def ties_by_index(self, rank: int) -> bool:
+    def ties_by_index(self, ndim: int) -> bool:
         """Whether to break ties by index, which frees the passes from running in scan order."""
         return False
 
@@ -102,9 +102,9 @@ class Windows(abc.ABC):
         """The pooled axes that leave the result. Until then, they have length 1."""
         return ()
 
-    def batch_shape(self, rank: int) -> Shape:
+    def batch_shape(self, ndim: int) -> Shape:
         """A shape that is 1 along each unpooled axis whose rows all have the same windows."""
-        return (1,) * rank
+        return (1,) * ndim
 
     def cell_shape(self, shape: Shape) -> Shape:
         """The least shape that has a value for each cell, and that `shape` broadcasts to."""

@@ -86,29 +86,29 @@ class BinWindows(Windows):
 
         return OnePass(target, single_pass(target, self._side_by_side(), None), lay_out, not uneven)
 
-    def ties_by_index(self, rank: int) -> bool:
-        return scan_order_is_slow(self.bins, rank)
+    def ties_by_index(self, ndim: int) -> bool:
+        return scan_order_is_slow(self.bins, ndim)
 
-    def count(self, rank: int, dtype: np.dtype, target: Target) -> Count | None:
+    def count(self, ndim: int, dtype: np.dtype, target: Target) -> Count | None:
         if self.lengths is not None:
             return None
 
         def along(bins: Dimension) -> Count:
             if isinstance(bins, Sweep):
-                return real_cells(bins, rank)
-            starts, stops = self._gathered(bins).edges(rank)
+                return real_cells(bins, ndim)
+            starts, stops = self._gathered(bins).edges(ndim)
             return jnp.asarray(stops - starts)
 
         return math.prod(converted(along(bins), dtype) for bins in self.bins)  # type: ignore
 
-    def first_cells(self, rank: int, size: int, target: Target) -> jax.Array:
-        rest, flat, cells, filled = positions(rank + 1, rank, size), 0, 1, True
+    def first_cells(self, ndim: int, size: int, target: Target) -> jax.Array:
+        rest, flat, cells, filled = positions(ndim + 1, ndim, size), 0, 1, True
         for bins in reversed(self.bins):  # a place's digits, in the base of its own bin's widths
             if isinstance(bins, Sweep):
-                starts = positions(rank, bins.axis, bins.count) * bins.stride
+                starts = positions(ndim, bins.axis, bins.count) * bins.stride
                 stops = starts + bins.window
             else:
-                starts, stops = map(jnp.asarray, self._gathered(bins).edges(rank))
+                starts, stops = map(jnp.asarray, self._gathered(bins).edges(ndim))
             width = (stops - starts)[..., None]
             rest, digit = divmod(rest, width.clip(1))
             filled &= width > 0
@@ -117,8 +117,8 @@ class BinWindows(Windows):
             select(filled & (rest == 0), flat, jnp.asarray(cells, np.int32)), self.axes
         )
 
-    def batch_shape(self, rank: int) -> Shape:
-        return (1 if self.lengths is None else self.lengths.shape[0], *(1,) * (rank - 1))
+    def batch_shape(self, ndim: int) -> Shape:
+        return (1 if self.lengths is None else self.lengths.shape[0], *(1,) * (ndim - 1))
 
     def _gathered(self, bins: Dimension) -> GatheredBins:
         if self.lengths is None:

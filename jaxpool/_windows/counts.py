@@ -14,16 +14,16 @@ def converted(count: Count, dtype: np.dtype) -> Count:
     return count if isinstance(count, int) else count.astype(dtype)
 
 
-def real_cells(sweep: Sweep, rank: int, constant: bool = False) -> Count:
+def real_cells(sweep: Sweep, ndim: int, constant: bool = False) -> Count:
     """The taps that are real cells: as a `constant` of the program, or else computed by it."""
     sweep = sweep.trimmed()
     if sweep.inside:
         return jnp.asarray(sweep.window) if is_symbolic_dim(sweep.window) else sweep.window
     starts: Array
     if constant:
-        starts = np.arange(sweep.count).reshape(replaced((1,) * rank, sweep.axis, -1))
+        starts = np.arange(sweep.count).reshape(replaced((1,) * ndim, sweep.axis, -1))
     else:
-        starts = positions(rank, sweep.axis, sweep.count)
+        starts = positions(ndim, sweep.axis, sweep.count)
     starts = starts * sweep.stride + sweep.start
 
     def taps_before(position: int) -> Array:
@@ -39,9 +39,9 @@ def taps_of_last(sweep: Sweep, after: int) -> int:
     return min_dim(sweep.window, ceil_div(room, sweep.dilation))
 
 
-def cells_and_padding(sweep: Sweep, after: int, rank: int, dtype: np.dtype) -> Count:
+def cells_and_padding(sweep: Sweep, after: int, ndim: int, dtype: np.dtype) -> Count:
     last = taps_of_last(sweep, after)
     if last == sweep.window:
         return sweep.window
-    is_last = positions(rank, sweep.axis, sweep.count) == sweep.count - 1
+    is_last = positions(ndim, sweep.axis, sweep.count) == sweep.count - 1
     return jnp.where(is_last, jnp.asarray(last, dtype), jnp.asarray(sweep.window, dtype))

@@ -1,6 +1,6 @@
 """One reduction's work, in the form that a target may rewrite."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax
 
@@ -11,9 +11,10 @@ from jaxpool._types import PyTree
 from jaxpool._windows.base import Windows
 
 
-@dataclass(frozen=True)
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
 class Problem:
-    """All arrays have the input's rank or are scalars, and broadcast on the unpooled axes.
+    """All arrays have as many axes as the input or are scalars, and broadcast on unpooled axes.
 
     Attributes:
         windows: The windows.
@@ -22,21 +23,21 @@ class Problem:
         mask: Which cells are present, unless all are.
         neutral: A value for the cells that acts just as an absent cell does, if there is one.
         per_window: Arrays with a value for each window.
-        parameters: Arrays that don't vary along the pooled axes.
-        heavy: Whether solving it takes scratch of dozens of times the input.
-        backward: Whether the results are gradients of the cells, by the names of their fields.
-            The first array of `per_window` is then the cotangent.
+        parameter: The statistic's own, which doesn't vary along the pooled axes.
+        derivative_in: If this is part of a derivative, the inputs that it is taken in: the names of
+            fields of `cells`, or "parameter".
+        cotangent: The windows', if the results are the gradients of `cells`, by those names.
     """
 
     windows: Windows
-    algebra: Algebra
+    algebra: Algebra = field(metadata={"static": True})
     cells: PyTree
     mask: jax.Array | None = None
     neutral: PyTree = None
     per_window: PyTree = None
-    parameters: PyTree = None
-    heavy: bool = False
-    backward: bool = False
+    parameter: PyTree = None
+    derivative_in: frozenset[str] = field(default=frozenset(), metadata={"static": True})
+    cotangent: jax.Array | None = None
 
     @property
     def input(self) -> jax.Array:

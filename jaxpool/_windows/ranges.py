@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpool._arrays.integers import clipped
-from jaxpool._arrays.slicing import positions, rank_of, replaced, select, stretched
+from jaxpool._arrays.slicing import ndim_of, positions, replaced, select, stretched
 from jaxpool._geometry import Dimension, Shape, Sweep
 from jaxpool._kernels.slices import Slices
 from jaxpool._kernels.tree import BRANCHES, Tree, UpperLevels
@@ -29,7 +29,7 @@ from jaxpool._windows.base import Windows
 class RangeWindows(Windows):
     """Window `i` is the cells from `starts[i]` up to `stops[i]`.
 
-    Once prepared, both have x's rank and one shape, and `0 <= starts <= stops <= length`.
+    Once prepared, both have x's axes and one shape, and `0 <= starts <= stops <= length`.
     """
 
     dimension: Dimension = field(metadata={"static": True})
@@ -50,11 +50,11 @@ class RangeWindows(Windows):
     def prepare(
         self, target: Target, values: PyTree, factors: PyTree
     ) -> tuple[Self, PyTree, PyTree]:
-        rank, (axis,), count = rank_of(values), self.axes, self.dimension.count
+        ndim, (axis,), count = ndim_of(values), self.axes, self.dimension.count
 
         def within_axis(ends: jax.Array) -> jax.Array:
-            if ends.ndim < rank:
-                ends = ends.reshape(replaced((1,) * rank, axis, ends.size))
+            if ends.ndim < ndim:
+                ends = ends.reshape(replaced((1,) * ndim, axis, ends.size))
             return stretched(
                 clipped(ends, 0, self.dimension.length, np.dtype(np.int32)), {axis: count}
             )
@@ -89,12 +89,12 @@ class RangeWindows(Windows):
     def ranking(self, target: Target) -> Ranking:
         return Wavelet(target, self.dimension.axis, self.starts, self.stops)
 
-    def count(self, rank: int, dtype: np.dtype, target: Target) -> Count | None:
+    def count(self, ndim: int, dtype: np.dtype, target: Target) -> Count | None:
         return (self.stops - self.starts).astype(dtype)
 
-    def first_cells(self, rank: int, size: int, target: Target) -> jax.Array:
-        at = self.starts[..., None] + positions(rank + 1, rank, size)
+    def first_cells(self, ndim: int, size: int, target: Target) -> jax.Array:
+        at = self.starts[..., None] + positions(ndim + 1, ndim, size)
         return select(at < self.stops[..., None], at, self.dimension.length)
 
-    def batch_shape(self, rank: int) -> Shape:
+    def batch_shape(self, ndim: int) -> Shape:
         return self.starts.shape

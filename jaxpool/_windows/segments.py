@@ -9,10 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpool._arrays.indexing import take_along
+from jaxpool._arrays.indexing import scatter_into, take_along
 from jaxpool._arrays.integers import in_range
-from jaxpool._arrays.scatter import scatter_into
-from jaxpool._arrays.slicing import merge_axes, positions, rank_of, select
+from jaxpool._arrays.slicing import merge_axes, ndim_of, positions, select
 from jaxpool._dtypes import index_dtype
 from jaxpool._geometry import Dimension, Shape
 from jaxpool._kernels.scatter import Scatter
@@ -20,7 +19,6 @@ from jaxpool._planning.plan import INPUT, Algebra, Builder, Plan, Read
 from jaxpool._planning.target import Target
 from jaxpool._ranking.base import Ranking
 from jaxpool._ranking.one_pass import OnePass
-from jaxpool._ranking.sorted_segments import SortedSegments
 from jaxpool._staging.by_id import by_id
 from jaxpool._staging.staged import staged
 from jaxpool._types import PyTree
@@ -34,7 +32,7 @@ class SegmentWindows(Windows):
 
     Attributes:
         pooled: The pooled axes, in scan order. The lowest gets the segments, and the others leave.
-        ids: Each cell's segment, with one axis for each pooled axis, or else with x's rank. Once
+        ids: Each cell's segment, with one axis for each pooled axis, or else with all of x's. Once
             prepared, they are as `Scatter` takes them.
     """
 
@@ -63,7 +61,7 @@ class SegmentWindows(Windows):
     def prepare(
         self, target: Target, values: PyTree, factors: PyTree
     ) -> tuple[Self, PyTree, PyTree]:
-        ids, first, others = self.ids, min(self.axes), rank_of(values) - len(self.axes)
+        ids, first, others = self.ids, min(self.axes), ndim_of(values) - len(self.axes)
         if ids.ndim == len(self.axes):
             ids = jnp.expand_dims(
                 ids.reshape(ids.size), [a for a in range(others + 1) if a != first]
@@ -79,12 +77,9 @@ class SegmentWindows(Windows):
         return builder.plan()
 
     def ranking(self, target: Target) -> Ranking:
-        kernels = (self._kernel(target),)
-        if self.ids.size != self.most_cells:  # some rows have their own
-            return OnePass(target, kernels)
-        return SortedSegments(target, kernels, pooled=self.pooled, ids=self.ids)
+        return target.segment_ranking(OnePass(target, (self._kernel(target),)))
 
-    def first_cells(self, rank: int, size: int, target: Target) -> jax.Array:
+    def first_cells(self, ndim: int, size: int, target: Target) -> jax.Array:
         axis, count, ids = min(self.axes), self._count, self.ids
         dtype = index_dtype([self.most_cells])
 
@@ -104,7 +99,7 @@ class SegmentWindows(Windows):
         )
         return select(place < sizes[..., None], at, jnp.asarray(self.most_cells, dtype))
 
-    def batch_shape(self, rank: int) -> Shape:
+    def batch_shape(self, ndim: int) -> Shape:
         shape = list(self.ids.shape)
         for axis in self.dropped_axes:
             shape.insert(axis, 1)

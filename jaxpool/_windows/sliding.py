@@ -133,8 +133,8 @@ class SlidingWindows(Windows):
             return Rolling(target, moving[0], one_pass)
         return one_pass
 
-    def ties_by_index(self, rank: int) -> bool:
-        return scan_order_is_slow(self.sweeps, rank)
+    def ties_by_index(self, ndim: int) -> bool:
+        return scan_order_is_slow(self.sweeps, ndim)
 
     def prepare(
         self, target: Target, values: PyTree, factors: PyTree
@@ -172,19 +172,19 @@ class SlidingWindows(Windows):
             flat, step = flat + at * step, step * length
         return select(real, jnp.asarray(flat, indices.dtype), -1)
 
-    def count(self, rank: int, dtype: np.dtype, target: Target) -> Count | None:
+    def count(self, ndim: int, dtype: np.dtype, target: Target) -> Count | None:
         if self.footprint is not None:
             return self.tap_count if self.inside else None
-        along = (self._real_cells(sweep, rank, target) for sweep in self.sweeps)
+        along = (self._real_cells(sweep, ndim, target) for sweep in self.sweeps)
         return math.prod(counts.converted(count, dtype) for count in along)  # type: ignore
 
-    def _real_cells(self, sweep: Sweep, rank: int, target: Target) -> Count:
+    def _real_cells(self, sweep: Sweep, ndim: int, target: Target) -> Count:
         constant = counts_are_constants(target, math.prod(s.count for s in self.sweeps))
-        return counts.real_cells(sweep, rank, constant)
+        return counts.real_cells(sweep, ndim, constant)
 
     def count_with_padding(
         self,
-        rank: int,
+        ndim: int,
         dtype: np.dtype,
         target: Target,
         present: Count | None,
@@ -203,8 +203,8 @@ class SlidingWindows(Windows):
         for sweep, (_, after) in pairs:
             exact = _INT if is_symbolic_dim(sweep.window) or sweep.window < 2**31 else dtype
             both = (
-                counts.cells_and_padding(sweep, after, rank, exact),
-                self._real_cells(sweep, rank, target),
+                counts.cells_and_padding(sweep, after, ndim, exact),
+                self._real_cells(sweep, ndim, target),
             )
             total, here = (
                 jnp.asarray(float(n) if exact != _INT and isinstance(n, int) else n).astype(exact)

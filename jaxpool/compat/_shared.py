@@ -84,7 +84,7 @@ def across_the_array(
     if not jax.export.is_symbolic_dim(cells) and cells > np.iinfo(np.int32).max:
         if jax.dtypes.canonicalize_dtype(np.int64) != np.int64:
             raise ValueError(
-                f"{function}: shape {tuple(shape)} has too many cells for int32 indices.\n"
+                f"{function}: shape {tuple(shape)} has too many elements for int32 indices.\n"
                 "Turn on jax_enable_x64, or pool in pieces."
             )
         indices = indices.astype(np.int64)

@@ -23,34 +23,34 @@ def is_one(output_size: OutputSize) -> bool:
 
 @dataclass(frozen=True)
 class Call:
-    """A call of the named function on `x`, whose last `rank` axes are pooled."""
+    """A call of the named function on `x`, whose last `ndim` axes are pooled."""
 
     function: str
     x: jax.Array
-    rank: int
+    ndim: int
     any_batch: bool = False
 
     def __post_init__(self) -> None:
-        leading = np.ndim(self.x) - self.rank
+        leading = np.ndim(self.x) - self.ndim
         if leading not in (1, 2) and not (self.any_batch and leading >= 0):
             raise self._refusal(
                 f"input has shape {np.shape(self.x)}.",
-                f"Pass (N, C, ...) or (C, ...), with {self.rank} spatial axes.",
+                f"Pass (N, C, ...) or (C, ...), with {self.ndim} spatial axes.",
             )
 
     @property
     def _axes(self) -> tuple[int, ...]:
-        return tuple(range(-self.rank, 0))
+        return tuple(range(-self.ndim, 0))
 
     @property
     def _lengths(self) -> tuple[int, ...]:
-        return self.x.shape[-self.rank :]
+        return self.x.shape[-self.ndim :]
 
     def _refusal(self, cause: str, fix: str) -> ValueError:
         return ValueError(f"{self.function}: {cause}\n{fix}")
 
     def _each(self, name: str, value: object) -> tuple[Any, ...]:
-        return repeated(self.function, name, value, self.rank)
+        return repeated(self.function, name, value, self.ndim)
 
     def _strides(self, stride: Sizes | None, window: tuple[int, ...]) -> tuple[int, ...]:
         return window if stride is None or not listed(stride) else self._each("stride", stride)
@@ -169,12 +169,12 @@ class Call:
         along = zip(self._lengths, window, strides, pads, strict=True)
         default = tuple((n - 1) * s + k - 2 * p for n, k, s, p in along)
         size = default if output_size is None else listed(output_size)
-        size = size[2:] if len(size) == self.rank + 2 else size
-        if len(size) != self.rank or any(
+        size = size[2:] if len(size) == self.ndim + 2 else size
+        if len(size) != self.ndim or any(
             abs(n - d) >= s for n, d, s in zip(size, default, strides, strict=True)
         ):
             raise self._refusal(
-                f"output_size {output_size!r} is not {self.rank} lengths less than one stride from "
+                f"output_size {output_size!r} is not {self.ndim} lengths less than one stride from "
                 f"{default}, which PyTorch requires.",
                 "After a dilated pool, pass the window's extent as kernel_size: "
                 "dilation * (kernel_size - 1) + 1.",
@@ -219,11 +219,11 @@ class Call:
         return results if indices else results[0]
 
     def _samples(self, samples: Any) -> jax.Array:
-        planes = self.x.shape[: -self.rank]
-        expected = (*(1, *planes)[-2:], self.rank)
+        planes = self.x.shape[: -self.ndim]
+        expected = (*(1, *planes)[-2:], self.ndim)
         if np.shape(samples) != expected:
             raise self._refusal(
                 f"_random_samples has shape {np.shape(samples)}.", f"Pass one of shape {expected}."
             )
-        samples = jnp.reshape(samples, (*planes, self.rank))
-        return samples[..., ::-1] if self.rank == 2 else samples  # in 2-D, the width's comes first
+        samples = jnp.reshape(samples, (*planes, self.ndim))
+        return samples[..., ::-1] if self.ndim == 2 else samples  # in 2-D, the width's comes first

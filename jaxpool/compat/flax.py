@@ -9,6 +9,8 @@ Examples:
     (8, 16, 16, 3)
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias

@@ -11,6 +11,8 @@ Examples:
     (1, 3, 8, 8)
 """
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Sequence
@@ -264,7 +266,7 @@ def _geometry(
     strides: _Ints,
 ) -> dict[str, Any]:
     axes = _axes(function, x)
-    rank = len(axes)
+    ndim = len(axes)
 
     def ints(name: str, value: _Ints, count: int, default: int | None) -> tuple[Any, ...]:
         entries = () if value is None else listed(value)
@@ -282,16 +284,16 @@ def _geometry(
         raise ValueError(
             f"{function}: auto_pad {auto_pad!r} is unknown.\nUse one of {[*_AUTO_PAD]}."
         )
-    amounts = ints("pads", pads, 2 * rank, 0)
+    amounts = ints("pads", pads, 2 * ndim, 0)
     if auto_pad != "NOTSET" and any(amounts):
         raise ValueError(
             f"{function}: pads {pads!r} contradicts auto_pad {auto_pad!r}.\nPass only one of them."
         )
     return {
-        "window": ints("kernel_shape", kernel_shape, rank, None),
-        "stride": ints("strides", strides, rank, 1),
-        "dilation": ints("dilations", dilations, rank, 1),
-        "padding": _AUTO_PAD[auto_pad] or list(zip(amounts[:rank], amounts[rank:], strict=True)),
+        "window": ints("kernel_shape", kernel_shape, ndim, None),
+        "stride": ints("strides", strides, ndim, 1),
+        "dilation": ints("dilations", dilations, ndim, 1),
+        "padding": _AUTO_PAD[auto_pad] or list(zip(amounts[:ndim], amounts[ndim:], strict=True)),
         "ceil_mode": ceil_mode,
         "axes": axes,
     }

@@ -10,6 +10,8 @@ Examples:
     (8, 8, 8, 3)
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -174,9 +176,9 @@ def pool(
     pools = {"MAX": jaxpool.max_pool, "AVG": jaxpool.avg_pool}
     if pooling_type not in pools:
         raise ValueError(f"pool: pooling_type {pooling_type!r} is unknown.\nUse 'MAX' or 'AVG'.")
-    rank = len(listed(window_shape))
-    geometry = _geometry("pool", input, rank, window_shape, strides, padding, data_format)
-    dilation = repeated("pool", "dilations", 1 if dilations is None else dilations, rank)
+    ndim = len(listed(window_shape))
+    geometry = _geometry("pool", input, ndim, window_shape, strides, padding, data_format)
+    dilation = repeated("pool", "dilations", 1 if dilations is None else dilations, ndim)
     return pools[pooling_type](input, **geometry, dilation=dilation)
 
 
@@ -218,18 +220,18 @@ def max_pool_with_argmax(
 def _geometry(
     function: str,
     x: jax.Array,
-    rank: int | None,
+    ndim: int | None,
     ksize: Sizes,
     strides: Sizes | None,
     padding: Any,
     data_format: str | None,
 ) -> dict[str, Any]:
-    """jaxpool's arguments for `rank` spatial axes, or for as many as `x` has."""
+    """jaxpool's arguments for `ndim` spatial axes, or for as many as `x` has."""
     found = np.ndim(x) - 2
-    if found not in _FORMATS or rank not in (None, found):
+    if found not in _FORMATS or ndim not in (None, found):
         raise ValueError(
             f"{function}: input has shape {np.shape(x)}.\n"
-            f"Pass a batch axis, a channel axis and {rank or '1 to 3'} spatial axes."
+            f"Pass a batch axis, a channel axis and {ndim or '1 to 3'} spatial axes."
         )
     # TensorFlow reads the 2-D names in 1-D too, and Keras passes them.
     formats = _FORMATS[found] + (_FORMATS[2] if found == 1 else ())

@@ -9,6 +9,8 @@ Examples:
     (8, 64, 56, 56)
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import jax

@@ -11,6 +11,8 @@ Examples:
     (1, 3, 7, 7)
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

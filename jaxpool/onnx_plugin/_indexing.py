@@ -40,7 +40,7 @@ def gather(
     addressed = tuple(sorted({*numbers.start_index_map, *paired}))
     kept = [a for a in range(x.ndim) if a not in numbers.collapsed_slice_dims and a not in paired]
     spanned = [axis for axis in addressed if axis in kept]
-    rank = len(batch) + len(spanned)
+    ndim = len(batch) + len(spanned)
 
     flat, inside = (
         jnp.zeros((*batch, *(slice_sizes[a] for a in spanned)), _INT),
@@ -48,13 +48,13 @@ def gather(
     )
     for axis in addressed:
         if axis in paired:
-            at = positions(rank, paired[axis], batch[paired[axis]])
+            at = positions(ndim, paired[axis], batch[paired[axis]])
         else:
             column = lax.index_in_dim(indices, numbers.start_index_map.index(axis), -1, False)
             at, fits = _clamped(column, x.shape[axis] - slice_sizes[axis])
-            at, inside = lax.expand_dims(at, range(len(batch), rank)), inside & fits
+            at, inside = lax.expand_dims(at, range(len(batch), ndim)), inside & fits
         if axis in spanned:
-            at = at + positions(rank, len(batch) + spanned.index(axis), slice_sizes[axis])
+            at = at + positions(ndim, len(batch) + spanned.index(axis), slice_sizes[axis])
         flat = flat * jnp.asarray(x.shape[axis]).astype(_INT) + at
 
     stops = [x.shape[a] if a in addressed else slice_sizes[a] for a in range(x.ndim)]
@@ -88,8 +88,8 @@ def scatter(
     **_: Any,
 ) -> jax.Array:
     """Gives each element its own flat index, since ONNX Runtime's ScatterND races on repeats."""
-    numbers, rank = dimension_numbers, updates.ndim
-    batch_axes = [axis for axis in range(rank) if axis not in numbers.update_window_dims]
+    numbers, ndim = dimension_numbers, updates.ndim
+    batch_axes = [axis for axis in range(ndim) if axis not in numbers.update_window_dims]
     paired = dict(
         zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
     )
@@ -97,12 +97,12 @@ def scatter(
     along = dict(zip(kept, numbers.update_window_dims, strict=True))
     along |= {axis: batch_axes[i] for axis, i in paired.items()}
 
-    flat, inside = jnp.zeros((1,) * rank, _INT), jnp.ones((1,) * rank, bool)
+    flat, inside = jnp.zeros((1,) * ndim, _INT), jnp.ones((1,) * ndim, bool)
     for axis, length in enumerate(x.shape):
         flat, size = flat * jnp.asarray(length).astype(_INT), 1
         if axis in along:
             size = updates.shape[along[axis]]
-            flat = flat + positions(rank, along[axis], size)
+            flat = flat + positions(ndim, along[axis], size)
         if axis in numbers.scatter_dims_to_operand_dims:
             column = numbers.scatter_dims_to_operand_dims.index(axis)
             start = lax.index_in_dim(indices, column, -1, False)

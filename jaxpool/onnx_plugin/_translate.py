@@ -70,7 +70,7 @@ def _results(graph: Graph, eqn: Any, operands: Sequence[Value]) -> Any:
     if name not in OPERATORS:
         raise UntranslatableError(
             f"it uses the operation {name!r}, which has no translation.\n"
-            "Compute that step outside the pool: jaxpool.windows hands over each window's cells."
+            "Compute that step outside the pool: jaxpool.windows hands over each window's elements."
         )
     return OPERATORS[name](graph, eqn, *operands)
 

@@ -56,6 +56,7 @@ def call_of(name, shape, axes, window, masked=False, **keywords):
     ],
     ids=["a later pooled axis", "masked", "the batch"],
 )
+@pytest.mark.sampled(4)
 def test_strips(name, shape, axes, window, masked):
     call = call_of(name, shape, axes, window, masked)
     assert "stablehlo.while" not in program(call, "native")
@@ -110,6 +111,7 @@ def test_fences_and_the_other_hooks_can_go(name, masked):
 
 @pytest.mark.parametrize(("name", "learned"), [("var", "weights"), ("logsumexp", "temperature")])
 @pytest.mark.parametrize(("shape", "axes"), [((3, 23, 6, 2), (1, 2)), ((37, 9), (0, 1))])
+@pytest.mark.sampled(4)
 def test_the_gradient_of_a_learned_array_runs_in_strips(name, learned, shape, axes):
     keywords = {"stride": (2, 1), "padding": 2, "options": {learned: Code(learned), "min_count": 3}}
     check(chosen_call(name, shape, axes, (4, 3), **keywords), "cpu-strips")

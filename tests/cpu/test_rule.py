@@ -82,6 +82,7 @@ FORMULATIONS = {
 
 @pytest.mark.parametrize("statistic", ["max", "avg"])
 @pytest.mark.parametrize("name", FORMULATIONS)
+@pytest.mark.sampled(3)
 def test_every_formulation(name, statistic):
     shape, geometry, expected = FORMULATIONS[name]
     assert list(map(type, kernels(shape, FIRST, **geometry))) == expected

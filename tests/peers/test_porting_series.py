@@ -65,3 +65,17 @@ def test_a_row(library, theirs, ours, kind):
         assert not np.allclose(found, expected, 1e-4, 1e-4, equal_nan=True)
     else:
         assert_close(found, expected, 1e-4)
+
+
+def test_the_differences_that_the_page_lists():
+    ids, ties = np.zeros(3, int), np.array([3, 3, 1], np.float32)
+    rows = torch.tensor(ties[:, None], requires_grad=True)
+    aggr.MaxAggregation()(rows, torch.tensor(ids)).backward()
+    split = jax.grad(lambda x: jax.ops.segment_max(x, ids, 1)[0])(ties)
+    assert split.tolist() == rows.grad.ravel().tolist() == [0.5, 0.5, 0]
+    assert jax.ops.segment_sum(np.array([200, 100, 0], np.uint8), ids, 1) == 44
+    for scores in ([np.inf, 0, 1], [-np.inf] * 3):
+        assert np.isnan(jraph.segment_softmax(jnp.array(scores), ids, 1)).all()
+    series = np.array([1, np.nan, 2, 3, 4, 5, 6])
+    assert not np.isnan(ndimage.maximum_filter(series, 3)).any()
+    assert np.isnan(ndimage.uniform_filter(series, 3)).all()

@@ -32,6 +32,7 @@ def assert_covers(sweep, parts, idempotent):
 
 @pytest.mark.parametrize("idempotent", [False, True])
 @pytest.mark.parametrize("stride", range(1, 6))
+@pytest.mark.sampled(5)
 def test_a_split_covers_every_window(stride, idempotent):
     for window, dilation in itertools.product(range(4, 201), range(1, 6)):
         extent = (window - 1) * dilation + 1

@@ -29,6 +29,7 @@ from tests.targets import on
         ),
     ],
 )
+@pytest.mark.sampled(2)
 def test_rolling_quantiles(window, geometry, options, dtype):
     keywords = {"stride": 1, "options": options, "dtype": dtype} | geometry
     length = 900 if "padding" in geometry else window * geometry["dilation"] + 300

@@ -8,10 +8,7 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
-from tests.helpers import (
-    scratch_of,
-    train,
-)
+from tests.helpers import scratch_of, train
 
 
 @pytest.mark.parametrize("axes", [(1, 2), (2, 3)])
@@ -36,6 +33,7 @@ def test_the_backward_pass_saves_only_small_integers(axes, geometry):
         lambda x: jp.fractional_max_pool(jax.random.key(0), x, (25, 25), (70, 70)),
     ],
 )
+@pytest.mark.sampled(4)
 def test_scratch_memory_holds_no_array_of_every_tap(pool):
     x = jnp.ones((2, 128, 128, 8))
     memory = jax.jit(lambda x: train(pool, x)).lower(x).compile().memory_analysis()
@@ -76,6 +74,7 @@ def pooled_boxes(x, boxes):
     ],
     ids=["gradient", "gradient in the boxes too", "forward mode", "mean"],
 )
+@pytest.mark.sampled(4)
 def test_roi_align_takes_little_scratch(count, use):
     together = 4 * 256 * (2 * 100 * 152 + count * 49)
     assert scratch_of(use, (2, 100, 152, 256), (count, 4)) < 2 * together
@@ -98,6 +97,7 @@ def test_a_reduction_that_follows_has_no_tap_written_out(pool):
 @pytest.mark.parametrize(
     ("name", "learned"), [("gem", "p"), ("logsumexp", "temperature"), ("var", "weights")]
 )
+@pytest.mark.sampled(3)
 def test_a_learned_parameter_takes_little_scratch(name, learned, window):
     def pool(arrays):
         options = {"stride": 1, "padding": "same", learned: arrays[1]}

@@ -17,12 +17,9 @@ from jaxpool._checks.sliding import parse_sliding
 from jaxpool._checks.windows import parse_windows
 from jaxpool._pools.common import check_and_pool
 from jaxpool._reductions.mergeable import Cells, Mergeable
-from jaxpool._reductions.merges import Operands, merge
+from jaxpool._reductions.pooling import Pooling
 from jaxpool._statistics.base import MergedStatistic
-from tests.helpers import (
-    assert_close,
-    train,
-)
+from tests.helpers import assert_close, train
 from tests.targets import TARGETS
 
 # A value for each field that a statistic may have. One with a new field needs an entry.
@@ -42,19 +39,21 @@ def with_a_backward_pass():
 
 
 @pytest.mark.parametrize("statistic", list(with_a_backward_pass()), ids=str)
+@pytest.mark.sweep
 def test_a_hand_written_backward_pass_is_what_autodiff_gives(statistic):
     x, y, weights = np.random.default_rng(0).uniform(0.5, 2, (3, 12, 2)).astype(np.float32)
     weights[3:6] = 0
     paired = (0, 1) in getattr(statistic, "pairs", [(0, 1)])
     cells = Cells(x, y if paired else None, weights if getattr(statistic, "weighted", 0) else None)
     windows = parse_sliding(x.shape, 7, 1, 1, 1, False, 0)  # of two passes, on this target
-    operands = partial(Operands, windows, np.arange(12)[:, None] != 8, None, jnp.full((1, 1), 1.5))
+    pooling = Pooling(windows, TARGETS["cpu-tiny"], x.ndim, np.arange(12)[:, None] != 8)
+    bare = type("Bare", (type(statistic),), {"combine_vjp": Mergeable.combine_vjp})
 
-    def gradients(autodiff):
-        target = dataclasses.replace(TARGETS["cpu-tiny"], autodiff_merges=autodiff)
-        return train(lambda cells: merge(statistic, target, operands(cells)).values, cells, x[:8])
+    def gradients(statistic):
+        return train(lambda cells: pooling.merge(statistic, cells, parameter).values, cells, x[:8])
 
-    written, derived = gradients(False), gradients(True)
+    parameter = np.full((1, 1), 1.5, np.float32)
+    written, derived = gradients(statistic), gradients(bare(**vars(statistic)))
     assert written[1].x.any()
     jax.tree.map(partial(assert_close, tolerance=1e-4), written, derived)
 
@@ -90,6 +89,7 @@ class RootMeanSquare(MergedStatistic):
     [11, jp.Bins(5), jp.Segments(np.arange(22) // 4, 6), jp.Ranges([0, 3, 5], [2, 20, 22])],
     ids=["sliding", "bins", "segments", "ranges"],
 )
+@pytest.mark.sampled(4)
 def test_a_new_statistic_needs_no_backward_pass_and_takes_any_windows(window):
     x = np.random.default_rng(0).uniform(0.5, 2, (22, 2)).astype(np.float32)
     x[0], mask = nan, np.arange(22)[:, None] != 1  # which leaves its window too few cells

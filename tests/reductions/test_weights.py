@@ -9,10 +9,7 @@ import pytest
 from numpy import nan
 
 import jaxpool as jp
-from tests.helpers import (
-    assert_close,
-    train,
-)
+from tests.helpers import assert_close, train
 
 
 @pytest.mark.parametrize("w", [1e-20, 1e20])

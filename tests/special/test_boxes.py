@@ -20,6 +20,7 @@ def by_the_formula(x, box, size, samples, aligned):
 
 
 @pytest.mark.parametrize(("samples", "aligned"), [(2, True), (None, False)])
+@pytest.mark.sampled(2)
 def test_roi_align_differentiates_in_the_boxes(target, samples, aligned):
     rng = np.random.default_rng(0)
     x, cotangent = tied(rng, (5, 6, 2)), tied(rng, (3, 2, 3, 2))
@@ -38,6 +39,7 @@ def test_roi_align_differentiates_in_the_boxes(target, samples, aligned):
 
 
 @pytest.mark.parametrize("samples", [1, None])
+@pytest.mark.sweep
 def test_second_derivatives_in_the_boxes(samples):
     with jax.enable_x64():
         x, box = np.random.default_rng(0).random((5, 6, 1)), BOXES[0].astype(np.float64) + 0.013
@@ -49,6 +51,7 @@ def test_second_derivatives_in_the_boxes(samples):
 
 
 @pytest.mark.parametrize("samples", [1, None])
+@pytest.mark.sampled(2)
 def test_a_pyramid_reads_each_box_from_its_level(samples):
     rng = np.random.default_rng(0)
     xs, scales = [tied(rng, (2, n, n + 1, 3)) for n in (9, 5, 2)], (1, 0.5, (0.25, 0.2))
@@ -74,6 +77,7 @@ def test_a_pyramid_reads_each_box_from_its_level(samples):
 @pytest.mark.parametrize(
     "pool", [jp.roi_align, partial(jp.roi_align, samples=None), jp.roi_max_pool]
 )
+@pytest.mark.sampled(2)
 def test_wild_boxes(pool):
     x = np.ones((6, 6, 1), np.float32)
     x[0] = np.nan
@@ -110,6 +114,7 @@ def test_bin_edges_are_exact():
 
 
 @pytest.mark.parametrize("samples", [None, 1000])
+@pytest.mark.sampled(2)
 def test_a_million_points_in_one_bin_do_not_drift(samples):
     x = jnp.full((1000, 1000, 1), 0.1)
     assert_close(jp.roi_align(x, [[0, 0, 1000, 1000]], (1, 1), samples=samples).item() * 10, 1)
@@ -119,6 +124,7 @@ POOLS = [jp.roi_align, partial(jp.roi_align, samples=None), jp.roi_max_pool]
 
 
 @pytest.mark.parametrize("pool", POOLS)
+@pytest.mark.sweep
 def test_vmap_over_boxes_and_over_images(pool):
     x = tied(np.random.default_rng(0), (3, 5, 6, 2))
 
@@ -134,6 +140,7 @@ def test_vmap_over_boxes_and_over_images(pool):
 
 
 @pytest.mark.parametrize("pool", POOLS)
+@pytest.mark.sweep
 def test_vmap_over_boxes_copies_no_image(pool):
     def batched(x, boxes, cotangent):
         return train(lambda x: pool(x, boxes, (7, 7)), x, cotangent)

@@ -1,6 +1,7 @@
 """The programs that each platform gets, and their export."""
 
 import re
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -9,8 +10,11 @@ import pytest
 from jax import export
 
 import jaxpool as jp
+from jaxpool._planning.targets import ACCELERATOR
+from jaxpool._planning.traffic import ForTraffic
 from tests.every_function import CALLS, SLIDING, VARIANTS
 from tests.helpers import assert_close, each, tied, train
+from tests.targets import on
 
 RNG = np.random.default_rng(0)
 
@@ -33,6 +37,7 @@ FENCE = 'inlineable = "false"'
 @pytest.mark.parametrize(
     "platform", ["cuda", *(pytest.param(p, marks=pytest.mark.slow) for p in ("rocm", "tpu"))]
 )
+@pytest.mark.sampled(5)
 def test_accelerators_get_no_scatter_and_no_fence(name, platform):
     text = program(CALLS[name], platform)
     assert FENCE not in text
@@ -50,6 +55,24 @@ def test_only_the_cpu_gets_its_workarounds():
     assert FENCE in cpu
     assert "reduce_window" in operations(cuda)
     assert "scatter" not in operations(cpu)
+
+
+@pytest.mark.parametrize("window", [2, 32, 64])
+def test_a_cpu_keeps_nan_without_its_tuning(window):
+    x = np.ones((1, 64, 64, 16), np.float32)
+    x[0, 5, 7, 2] = np.nan
+    with on(ACCELERATOR):
+        y = jp.max_pool(x, (window, window))
+    assert np.argwhere(np.isnan(y)).tolist() == [[0, 5 // window, 7 // window, 2]]
+
+
+def test_a_plan_that_depends_on_the_sharding_raises():
+    class Fickle(ForTraffic):
+        def share_a_pass(self, sweeps):
+            return self.target.sharding == "unknown"
+
+    with on(replace(ACCELERATOR, rule=Fickle)), pytest.raises(AssertionError, match="may disagree"):
+        train(CALLS["max"], tied(RNG, (2, 4, 5, 2)))
 
 
 @pytest.mark.parametrize(("op", "monoid"), [("max", "maximum"), ("min", "minimum"), ("sum", "add")])
@@ -108,11 +131,13 @@ def assert_round_trips(pool, symbolic, *shapes, constraints=()):
 
 
 @each(CALLS, slow=VARIANTS)
+@pytest.mark.sampled(8)
 def test_a_symbolic_batch(name):
     assert_round_trips(CALLS[name], "b, 4, 5, 2", (3, 4, 5, 2))
 
 
 @each([*SLIDING, "global_avg", "global_max"], slow={*VARIANTS, "var", "median", "lp", "sum"})
+@pytest.mark.sampled(7)
 def test_symbolic_pooled_lengths(name):
     assert_round_trips(CALLS[name], "b, h, w, c", (1, 4, 5, 2), (2, 9, 14, 1))
 
@@ -128,6 +153,7 @@ def test_symbolic_pooled_lengths(name):
     ],
 )
 @pytest.mark.parametrize("pool", [jp.max_pool, partial(jp.avg_pool, count_include_pad=True)])
+@pytest.mark.sampled(6)
 def test_symbolic_lengths_in_any_geometry(pool, geometry):
     assert_round_trips(partial(pool, **geometry), "n, 2", (1, 2), (8, 2), (51, 2))
 

@@ -71,6 +71,7 @@ def test_a_new_nan_is_caught(pool):
 
 
 @each(["max", "avg", "lp", "median", "roi_align", "fold"])
+@pytest.mark.sampled(6)
 def test_without_jit_a_repeated_call_compiles_nothing(name, caplog):
     expected = train(CALLS[name], X)
     with jax.disable_jit():
@@ -95,6 +96,7 @@ LINEAR += ["lengths_avg", "ranges_sum", "masked"]
 
 
 @pytest.mark.parametrize("name", LINEAR)
+@pytest.mark.sampled(3)
 def test_taylor_mode_on_a_linear_pool(name):
     pools = CALLS | {
         "masked": partial(jp.blur_pool, window=(3, 3), where=X > 0),

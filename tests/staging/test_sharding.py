@@ -59,11 +59,13 @@ def collectives(pool, shape, mesh, spec, sharded_pool=None):
 
 @MESH_TYPES
 @each(CALLS, slow=VARIANTS)
+@pytest.mark.sampled(8)
 def test_batch_and_channels_need_no_collective(name, kind):
     assert not collectives(CALLS[name], (4, 4, 5, 2), mesh_of(kind), P("a", None, None, "b"))
 
 
 @each(CALLS, slow=VARIANTS)
+@pytest.mark.sampled(8)
 def test_shard_map(name):
     def by_shard(x):  # a fractional pool draws for the planes that it is given
         halves = (jax.numpy.split(half, 2, -1) for half in jax.numpy.split(x, 2))
@@ -143,6 +145,7 @@ HALOS = {
 
 @MESH_TYPES
 @each(HALOS)
+@pytest.mark.sampled(7)
 def test_a_sharded_pooled_axis_exchanges_only_halos(name, kind):
     sent = collectives(HALOS[name], (2, 48, 8, 8), mesh_of(kind, (4,)), P(None, "a"))
     assert set(sent) <= {"collective-permute", "all-reduce"}
@@ -168,6 +171,7 @@ def test_two_sharded_pooled_axes(kind):
         "lengths_max",
     ]
 )
+@pytest.mark.sampled(5)
 def test_other_pools_take_a_sharded_pooled_axis(name):
     shape = (2, 8, 5, 2)
     pool = CALLS[name]
@@ -194,6 +198,7 @@ def test_an_output_that_cannot_be_sharded_evenly():
         jp.max_pool(x, 3, stride=2, axes=0)
 
 
+@pytest.mark.sweep
 def test_an_array_that_spans_two_processes(tmp_path):
     x = tied(np.random.default_rng(0), (2, 16, 8, 2))
     np.save(tmp_path / "x.npy", x)
@@ -212,6 +217,7 @@ def test_an_array_that_spans_two_processes(tmp_path):
 
 
 @each(["unpool", "segment_avg", "ranges_median", "lengths_max", "roi_max", "sum"])
+@pytest.mark.sampled(6)
 def test_a_program_exported_for_one_device_takes_a_sharded_batch(name):
     shape = (4, 4, 5, 2)
     exported = jax.export.export(jax.jit(CALLS[name]))(jax.ShapeDtypeStruct(shape, np.float32))

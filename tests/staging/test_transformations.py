@@ -18,6 +18,7 @@ BATCH = tied(RNG, (3, *X.shape))
 
 
 @each(CALLS, slow=VARIANTS)
+@pytest.mark.sampled(4)
 def test_the_modes_agree(name):
     pool = CALLS[name]
 
@@ -32,6 +33,7 @@ def test_the_modes_agree(name):
 
 
 @each([n for n in CALLS if n not in SMOOTH], slow=VARIANTS)
+@pytest.mark.sampled(7)
 def test_second_derivatives_follow_the_first_max(name):
     """These pools are linear near x, so the Hessian of half the squared output is JᵀJ."""
 
@@ -50,6 +52,7 @@ def test_second_derivatives_follow_the_first_max(name):
 
 
 @each(SMOOTH, slow=VARIANTS)
+@pytest.mark.sampled(3)
 def test_second_derivatives_match_differences(name):
     with jax.enable_x64():
         x, tangent = np.random.default_rng(1).uniform(0.5, 2, (2, *X.shape))
@@ -67,6 +70,7 @@ def test_second_derivatives_match_differences(name):
 
 
 @pytest.mark.parametrize("length", [4, 40])
+@pytest.mark.sampled(2)
 def test_second_derivatives_of_lp_and_fold(length):
     x = np.linspace(0.1, 2, length, dtype=np.float32)
     fold = {"init": 0, "apply": lambda total, value: total + value**3, "aggregate": jnp.cbrt}
@@ -76,6 +80,7 @@ def test_second_derivatives_of_lp_and_fold(length):
 
 
 @each(CALLS, slow=VARIANTS)
+@pytest.mark.sampled(8)
 def test_vmap_scan_and_checkpoint(name):
     pool = CALLS[name]
 
@@ -110,6 +115,7 @@ def test_an_empty_batch(pool):
 
 
 @each(CALLS)
+@pytest.mark.sampled(3)
 def test_a_repeated_eager_call_traces_nothing(name, request):
     if "fold" in name and jax.config.values["jax_remat3"] and jax.__version_info__ < (0, 12):
         request.applymarker(pytest.mark.xfail(reason="this jax traces any checkpoint again"))

@@ -17,6 +17,7 @@ def test_a_long_blur_keeps_its_channels_apart(channels):
 
 
 @pytest.mark.parametrize(("length", "window"), [(400, 129), (150, None)])
+@pytest.mark.sweep
 def test_a_lone_cell_counts_however_small_its_weight(length, window):
     options = {"axes": 0, "stride": 1, "where": np.arange(length) == 0, "empty": -1}
     y = jp.blur_pool(jnp.full(length, 5.0), window, **options)

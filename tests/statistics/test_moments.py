@@ -7,10 +7,7 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
-from tests.helpers import (
-    assert_close,
-    train,
-)
+from tests.helpers import assert_close, train
 
 
 @pytest.mark.parametrize("ddof", [0, 1])

@@ -10,11 +10,7 @@ from numpy import inf, nan
 import jaxpool as jp
 from tests.generator.check import check
 from tests.generator.draw_calls import chosen_call
-from tests.helpers import (
-    assert_close,
-    tied,
-    train,
-)
+from tests.helpers import assert_close, tied, train
 
 
 @pytest.mark.parametrize("size", [1e-30, 1e30])

@@ -8,11 +8,7 @@ import numpy as np
 
 import jaxpool as jp
 from jaxpool._kernels.bins import bin_edges
-from tests.helpers import (
-    assert_close,
-    tied,
-    train,
-)
+from tests.helpers import assert_close, tied, train
 
 
 def test_an_axis_of_length_zero_has_no_cell():

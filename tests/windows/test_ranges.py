@@ -10,13 +10,7 @@ import pytest
 from numpy import nan
 
 import jaxpool as jp
-from tests.helpers import (
-    assert_close,
-    each,
-    scratch_of,
-    tied,
-    train,
-)
+from tests.helpers import assert_close, each, scratch_of, tied, train
 
 
 def test_small_cases():
@@ -30,6 +24,7 @@ def test_small_cases():
 
 
 @pytest.mark.parametrize("length", [1, 3, 4, 16, 21, 64])
+@pytest.mark.sampled(4)
 def test_every_range_of_an_axis_has_its_sum_and_its_first_maximum(length):
     starts, stops = (ends.ravel() for ends in np.mgrid[: length + 1, : length + 1])
     x, ranges = tied(np.random.default_rng(0), (length,)), jp.Ranges(starts, stops)

@@ -10,11 +10,7 @@ import pytest
 from numpy import nan
 
 import jaxpool as jp
-from tests.helpers import (
-    assert_close,
-    tied,
-    train,
-)
+from tests.helpers import assert_close, tied, train
 
 
 def test_small_cases():

@@ -11,16 +11,7 @@ from tests.generator.calls import Code
 from tests.generator.check import check
 from tests.generator.draw_calls import chosen_call
 from tests.generator.oracle_windows import sliding_along
-from tests.helpers import (
-    PAD_MODES,
-    assert_close,
-    ints,
-    pick,
-    randomly,
-    scratch_of,
-    tied,
-    train,
-)
+from tests.helpers import PAD_MODES, assert_close, ints, pick, randomly, scratch_of, tied, train
 
 
 @pytest.mark.parametrize("mode", PAD_MODES[1:])
@@ -128,6 +119,7 @@ DISK = np.hypot(*np.mgrid[-9:10, -9:10]) <= 9
 
 @pytest.mark.parametrize("statistic", ["max", "avg"])
 @pytest.mark.parametrize("name", ["disk", "speckled"])
+@pytest.mark.sampled(4)
 def test_large_footprints(name, statistic):
     footprint = DISK if name == "disk" else np.random.default_rng(0).random((11, 12)) < 0.7
     keywords = {"stride": (2, 1), "padding": "same", "footprint": footprint}

@@ -11,7 +11,7 @@ from jax import lax
 from jaxpool._arrays.slicing import select
 from jaxpool._dtypes import widen, widened
 from jaxpool._kernels.base import Tap
-from jaxpool._planning import walk
+from jaxpool._passes import walk
 from jaxpool._planning.plan import INPUT, Pass, Plan, Visit
 from jaxpool._planning.target import Target
 from jaxpool._types import PyTree

@@ -23,7 +23,7 @@ class Picked(NamedTuple):
     indices: PyTree = None
 
 
-class Selection(abc.ABC):
+class Picker(abc.ABC):
     """A way to pick cells: a frozen pytree, whose leaves the backward pass keeps.
 
     `operands` are the other arrays that decide the pick, such as a mask. They are not kept.
@@ -61,42 +61,38 @@ class _Static(NamedTuple):
     x: jax.ShapeDtypeStruct
 
 
-def pick_cells(selection: Selection, target: Target, x: jax.Array, operands: PyTree) -> Picked:
-    """Runs a selection, with derivatives of every mode and order in x."""
+def pick_cells(picker: Picker, target: Target, x: jax.Array, operands: PyTree) -> Picked:
+    """Runs a picker, with derivatives of every mode and order in x."""
     static = _Static(target, jax.ShapeDtypeStruct(x.shape, x.dtype))
-    return in_both_modes(_pick, static, x, selection, operands)
+    return in_both_modes(_pick, static, x, picker, operands)
 
 
-def _per_item(selection: Selection) -> PerItem | None:
-    return PerItem((False, True, False), True, loops=True) if selection.lists_boxes else None
+def _per_item(picker: Picker) -> PerItem | None:
+    return PerItem((False, True, False), True, loops=True) if picker.lists_boxes else None
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _pick(static: _Static, x: jax.Array, selection: Selection, operands: PyTree) -> Picked:
-    def pick(target: Target, selection: Selection, operands: PyTree, x: jax.Array) -> Picked:
-        return selection.pick(target, operands, x)
+def _pick(static: _Static, x: jax.Array, picker: Picker, operands: PyTree) -> Picked:
+    def pick(target: Target, picker: Picker, operands: PyTree, x: jax.Array) -> Picked:
+        return picker.pick(target, operands, x)
 
-    types, arrays = selection.result_type(x, operands), (selection, operands, x)
-    return staged(
-        repr(selection), pick, static.target, types, *arrays, per_item=_per_item(selection)
-    )
+    types, arrays = picker.result_type(x, operands), (picker, operands, x)
+    return staged(repr(picker), pick, static.target, types, *arrays, per_item=_per_item(picker))
 
 
-def _forward(static: _Static, x: jax.Array, selection: Selection, operands: PyTree) -> PyTree:
-    types = selection.result_type(x, operands), selection.record_types(static.target, operands)
+def _forward(static: _Static, x: jax.Array, picker: Picker, operands: PyTree) -> PyTree:
+    types = picker.result_type(x, operands), picker.record_types(static.target, operands)
 
-    def find(target: Target, selection: Selection, operands: PyTree, x: jax.Array) -> PyTree:
-        picked, record = selection.find(target, operands, x)
+    def find(target: Target, picker: Picker, operands: PyTree, x: jax.Array) -> PyTree:
+        picked, record = picker.find(target, operands, x)
         unused = {
             k: jnp.zeros_like(x, y.dtype, y.shape) for k, y in types[1].items() if k not in record
         }
         return picked, record | unused
 
-    name, arrays = f"find {selection}", (selection, operands, x)
-    picked, record = staged(
-        name, find, static.target, types, *arrays, per_item=_per_item(selection)
-    )
-    return picked, (selection, record)
+    name, arrays = f"find {picker}", (picker, operands, x)
+    picked, record = staged(name, find, static.target, types, *arrays, per_item=_per_item(picker))
+    return picked, (picker, record)
 
 
 def _backward(static: _Static, saved: PyTree, cotangent: Picked) -> tuple[jax.Array, None, None]:

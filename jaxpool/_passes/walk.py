@@ -4,7 +4,6 @@ import collections
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +15,7 @@ from jaxpool._geometry import Dimension
 from jaxpool._kernels.base import Kernel
 from jaxpool._planning.plan import INPUT, Pass, Plan, Visit
 from jaxpool._planning.target import Target
-from jaxpool._types import PyTree
-
-T = TypeVar("T")
-
-_FEW_TAPS = 4  # bins this narrow read neighbouring elements, which coalesce well enough
+from jaxpool._types import PyTree, T
 
 
 def forward(
@@ -34,12 +29,6 @@ def forward(
 
     If `run` keeps arrays that it doesn't return, it `takes_notes`, and no pass ends in a loop.
     """
-
-    def gathers_elements(visit: Visit) -> bool:
-        kernel = visit.kernel
-        innermost = kernel.gathers and kernel.dimensions[0].axis == len(plan.shape) - 1
-        return innermost and kernel.tap_count > _FEW_TAPS
-
     arrays = [target.fence_at("input", plan, x)]
     for number, step in enumerate(plan.passes, 1):
 
@@ -54,9 +43,8 @@ def forward(
             start = jax.tree.map(functools.partial(_zeros_for, along), arrays[-1])
             made = _repeated(turn, start, step.turns - takes_notes)
             made = turn(made) if takes_notes else made
-        if target.fences_gathers and any(map(gathers_elements, plan.readers(number))):
-            made = lax.optimization_barrier(made)
-        arrays.append(made if number == len(plan.passes) else target.fence(made))
+        last = number == len(plan.passes)
+        arrays.append(made if last else target.fence_between(plan, number, made))
     return arrays
 
 

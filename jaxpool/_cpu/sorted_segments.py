@@ -8,20 +8,18 @@ elementwise, and only its total is scattered. A loop takes as many rows as fit i
 import functools
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._arrays.indexing import take_along
-from jaxpool._arrays.scatter import scatter_into
+from jaxpool._arrays.indexing import scatter_into, take_along
 from jaxpool._arrays.slicing import merge_axes, replaced, select, split_axis
-from jaxpool._geometry import Dimension
+from jaxpool._cpu.thresholds import CpuThresholds
 from jaxpool._kernels.base import Monoid, Term
-from jaxpool._kernels.scatter import SCATTERS
-from jaxpool._planning.choices import rows_at_once, segment_block
+from jaxpool._kernels.scatter import SCATTERS, Scatter
 from jaxpool._ranking.base import Ranks
 from jaxpool._ranking.bisection import by_bisection
 from jaxpool._ranking.keys import from_ranked_keys, key_limits, to_keys
@@ -62,17 +60,21 @@ def _blocks(ids: jax.Array, count: int, size: int) -> _Blocks:
 
 @dataclass(frozen=True)
 class SortedSegments(OnePass):
-    """`pooled` and `ids` are as in `Scatter`."""
+    """Its one kernel is a `Scatter`."""
 
-    pooled: tuple[Dimension, ...] = field(kw_only=True)
-    ids: jax.Array = field(kw_only=True)
+    limits: CpuThresholds = field(kw_only=True)
 
-    def select(self, x: jax.Array, mask: jax.Array | None, ranks: Ranks) -> list[jax.Array]:
-        axes, counts = tuple(d.axis for d in self.pooled), [d.count for d in self.pooled]
-        axis, count, rows = min(axes), math.prod(counts), x.size // self.ids.size
-        if (at_once := rows_at_once(self.target, rows, self.ids.size, count)) is None:
-            return super().select(x, mask, ranks)
-        blocks = _blocks(self.ids.ravel(), count, segment_block(self.target))
+    def values(self, x: jax.Array, mask: jax.Array | None, ranks: Ranks) -> list[jax.Array]:
+        scatter, block = cast(Scatter, self.kernels[0]), self.limits.segment_block
+        axes, counts = tuple(d.axis for d in scatter.pooled), [d.count for d in scatter.pooled]
+        axis, count, cells = min(axes), math.prod(counts), scatter.tap_count
+        rows, keys_at_once = x.size // cells, self.limits.sorted_keys_at_once
+        # With few rows or short segments, sorting the ids or padding the blocks wouldn't pay.
+        pays = rows >= 2 * block and cells >= block * count and x.size >= keys_at_once
+        if not pays or scatter.ids.size != cells:  # some rows have their own
+            return super().values(x, mask, ranks)
+        at_once = max(keys_at_once // cells // block, 1) * block
+        blocks = _blocks(scatter.ids.ravel(), count, block)
         by_window = [lax.broadcast_to_rank(jnp.asarray(rank), x.ndim) for rank in ranks.by_window]
         x, mask, by_window = jax.tree.map(lambda x: merge_axes(x, axes), (x, mask, by_window))
         along = max((a for a in range(x.ndim) if a != axis), key=lambda a: x.shape[a])

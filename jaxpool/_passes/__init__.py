@@ -1,0 +1,1 @@
+"""Runs the passes of a plan, forward and backward."""
