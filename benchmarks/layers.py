@@ -30,7 +30,7 @@ def _one_page(window: int, stride: int, padding: int) -> Pool:
     names: dict[str, Any] = {}
     exec(re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/design.md").read_text())[0], names)
     pads = ((0, 0), (padding, padding), (padding, padding), (0, 0))
-    windows = names["Windows"]((1, window, window, 1), (1, stride, stride, 1), pads, (1,) * 4)
+    windows = names["Geometry"]((1, window, window, 1), (1, stride, stride, 1), pads, (1,) * 4)
     return lambda x: names["max_pool"](x, windows)
 
 
@@ -77,7 +77,7 @@ def races() -> Iterator[Race]:
     ranges = {"window": jp.Ranges(stops - rng.integers(0, 400, len(stops)), stops), "axes": 0}
     listed = CPU, lambda x: jp.windows(x, **ranges)[0].sum(-1)
     yield _race("windows", "forward", (20_000, 8), (CPU, partial(jp.sum_pool, **ranges)), listed)
-    rolling = {"window": 301, "stride": 1, "axes": 1}
+    rolling: dict[str, Any] = {"window": 301, "stride": 1, "axes": 1}
     median = partial(jp.median_pool, **rolling)
     by_sorting = CPU, lambda x: jnp.median(jp.windows(x, **rolling)[0], -1)
     yield _race("ranking", "forward", (1, 10_000), (CPU, median), by_sorting)

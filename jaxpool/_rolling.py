@@ -106,8 +106,8 @@ def _on_one_scale(times: np.ndarray, span: Any) -> tuple[np.ndarray, Any]:
     if times.ndim != 1 or times.dtype.kind not in "iufmM":
         raise BadTypeError(
             f"times has dtype {times.dtype} and shape {times.shape}.\n"
-            "Pass a 1-D array of timestamps or numbers. In pandas, to_datetime converts strings, "
-            "and to_timestamp periods."
+            "Pass a 1-D array of timestamps or numbers. Convert strings with pandas.to_datetime, "
+            "and periods with .to_timestamp()."
         )
     if not np.isfinite(times).all():
         raise BadValueError(
@@ -147,7 +147,7 @@ def _seconds(dtype: np.dtype) -> Fraction:
 def _refuse_disorder(times: np.ndarray, groups: np.ndarray, heads: np.ndarray) -> None:
     if len(groups) != len(times):
         raise BadValueError(
-            f"times has {len(times)} rows and groups has {len(groups)}.\nGive them one length."
+            f"times has {len(times)} rows and groups has {len(groups)}.\nMake them equal."
         )
     labels, fix = groups[heads], "Sort the rows by group, and then by time."
     if (labels != labels).any():
@@ -156,8 +156,8 @@ def _refuse_disorder(times: np.ndarray, groups: np.ndarray, heads: np.ndarray) -
         raise BadValueError(f"the rows of one group are not all together.\n{fix}")
     if len(falls := np.flatnonzero((times[1:] < times[:-1]) & ~heads[1:])):
         raise BadValueError(
-            f"times decrease from row {falls[0]} to the next.\n{fix} "
-            "If there are several series, pass groups."
+            f"times decrease from row {falls[0]} to the next.\n"
+            f"{fix if len(labels) > 1 else 'Sort the rows by time, or pass groups.'}"
         )
 
 

@@ -82,7 +82,7 @@ def parse_real(value: object, name: str = "x") -> jax.Array:
 def parse_integers(name: str, value: object) -> jax.Array:
     """An array of integers, which may be given as a list."""
     if isinstance(value, Segments):
-        raise BadTypeError(f"{name} is a Segments.\nPass its ids, and its count after them.")
+        raise BadTypeError(f"{name} is a Segments.\nPass its ids and count as two arguments.")
     value = unwrapped(value)
     if isinstance(value, list | tuple | range) and len(value) == 0:
         value = np.zeros(0, np.int32)
@@ -175,13 +175,13 @@ def refuse_negative_weights(weights: object, where: object) -> None:
 def _broadcastable(name: str, noun: str, array: jax.Array, shape: Shape, axes: Shape) -> jax.Array:
     if array.ndim != len(shape):
         raise BadValueError(
-            f"{name} has shape {array.shape}, but needs as many axes as the pooled shape {shape}.\n"
+            f"{name} has shape {array.shape}, but needs as many axes as the input, {shape}.\n"
             "Give it length 1 on the axes that it lacks"
             f"{_example(name, noun, array.shape, shape, axes)}."
         )
     if not _broadcasts(array.shape, shape):
         raise BadValueError(
-            f"{name} has shape {array.shape}, which does not broadcast to the pooled shape {shape}."
+            f"{name} has shape {array.shape}, which does not broadcast to the input's {shape}."
             "\nGive each of its axes the length that it has there, or 1."
         )
     return array
@@ -208,6 +208,7 @@ def parse_key(key: jax.Array) -> jax.Array:
     if not typed and not (dtype == np.uint32 and shape in ((2,), (4,))):
         given = repr(key) if shape is None else f"an array of {dtype} with shape {shape}"
         raise BadTypeError(
-            f"key must be one JAX random key, got {given}.\nPass jax.random.key(seed) first."
+            f"key must be one JAX random key, got {given}.\n"
+            "Pass one, such as jax.random.key(0), as the first argument."
         )
     return key

@@ -44,13 +44,13 @@ def parse_regions(
     boxes = parse_real(boxes, "boxes")
     if boxes.ndim == 3 and boxes.shape[2] == 2 * len(pooled):
         raise BadValueError(
-            f"boxes has shape {boxes.shape}, but must have shape (R, {boxes.shape[2]}).\n"
+            f"boxes has shape {boxes.shape}, but must have shape (boxes, {boxes.shape[2]}).\n"
             "For boxes per image, map the call over x and the boxes with jax.vmap. Or pass "
             f"boxes.reshape(-1, {boxes.shape[2]}), with each box's image in batch_indices."
         )
     if boxes.ndim != 2 or boxes.shape[1] != 2 * len(pooled):
         raise BadValueError(
-            f"boxes has shape {boxes.shape}, but axes {pooled} need (R, {2 * len(pooled)}).\n"
+            f"boxes has shape {boxes.shape}, but axes {pooled} need (boxes, {2 * len(pooled)}).\n"
             "Give each box its starts and then its ends, in the order of axes: (y1, x1, y2, x2) "
             "for images. Pass the images' numbers as batch_indices."
         )

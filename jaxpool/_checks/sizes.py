@@ -39,7 +39,7 @@ def parse_int(name: str, value: Any, given: object) -> int:
     """One int out of the argument `name`, whose whole value is `given`."""
     if isinstance(value, Tracer) or is_symbolic_dim(value):
         raise BadTypeError(
-            f"{name} is traced or symbolic ({given!r}), but it decides the result's shape.\n"
+            f"{name} is traced or symbolic ({given!r}), but must be known at compile time.\n"
             "Pass Python ints: close over them, or list the argument in jit's static_argnames."
         )
     try:
@@ -49,7 +49,7 @@ def parse_int(name: str, value: Any, given: object) -> int:
         pass
     raise BadTypeError(
         f"{name} must be made of whole numbers, got {given!r}.\n"
-        "Pass an int, or one int per pooled axis."
+        "Pass an int, or ints for an argument that takes several."
     )
 
 
@@ -130,8 +130,8 @@ def pooled_axes(
                 "If those are ids, pass jaxpool.Segments(ids, count)."
             )
         raise BadValueError(
-            f"{name} {sizes!r} pools the {len(sizes)} axes before the last, which shape {shape} "
-            f"does not have.\nGive sizes for the pooled axes alone; if there is no channel axis, "
+            f"{name} {sizes!r} needs {len(sizes)} pooled axes and then a channel axis, which shape "
+            f"{shape} lacks.\nGive sizes for the pooled axes alone; if there is no channel axis, "
             f"pass axes={tuple(range(-len(sizes), 0))}."
         )
     return tuple(range(len(shape) - 1 - len(sizes), len(shape) - 1))
@@ -186,12 +186,11 @@ def refuse_growth(
     pooled = [axis for axis, n in lengths.items() if isinstance(n, int)]
     cells, swollen = (math.prod(sizes.get(a, 1) for a in pooled) for sizes in (known, lengths))
     planes = math.prod(n for axis, n in known.items() if axis not in lengths)
-    if swollen > limit.factor * cells and (
-        swollen > limit.cells or swollen * planes > limit.elements
-    ):
+    too_long = swollen > limit.cells
+    if swollen > limit.factor * cells and (too_long or swollen * planes > limit.elements):
+        passed = f"{limit.cells} positions" if too_long else f"{limit.elements} elements in all"
         raise BadValueError(
             f"{name} {given!r} grows axes {tuple(lengths)} of shape {shape} from {cells} positions "
             f"to {swollen}. That is over {limit.factor} times as many, and past the limit of "
-            f"{limit.cells} positions, or of {limit.elements} elements in the whole array.\n"
-            f"Make {name} smaller, or pool in pieces."
+            f"{passed}.\nMake {name} smaller, or pool in pieces."
         )

@@ -21,15 +21,15 @@ def by_tiles(
     at: jax.Array,
     x: jax.Array,
     backward: bool,
-    anywhere: Callable[[], jax.Array],
+    general: Callable[[], jax.Array],
 ) -> jax.Array:
     """As `Target.max_unpool`."""
     if any(not isinstance(d.count, int) or d.length < d.count for d in dimensions):
-        return anywhere()
+        return general()
     sides = ((d, d.length // d.count) for d in dimensions)
     sweeps = tuple(Sweep(d.axis, d.length, d.count, side, side, 1, 0) for d, side in sides)
     if count_taps(sweeps) > limits.unpool_tile:
-        return anywhere()
+        return general()
     tiles, lengths = CpuSlices(sweeps, limits=limits), {d.axis: d.length for d in dimensions}
 
     def flat() -> jax.Array:
@@ -47,4 +47,4 @@ def by_tiles(
         return tiles.spread(place, (at, x), flat(), -1)
 
     found = tiles.fold(lambda tap, cell, at: cell == at, lax.max, np.False_, flat(), at)
-    return lax.cond(jnp.all(found | (at == math.prod(lengths.values()))), tiled, anywhere)
+    return lax.cond(jnp.all(found | (at == math.prod(lengths.values()))), tiled, general)

@@ -61,7 +61,7 @@ class CpuTarget(Target):
         return passes_with_merged_channels(self.limits, plan, arrays, run)
 
     def transposed_windows(self, windows: Any, plan: Plan) -> Any:
-        """This applies at stride 1, where the plan's own transpose would pad for every tap."""
+        """Gives them at stride 1, where the plan's own transpose would pad for every tap."""
         if not isinstance(windows, SlidingWindows) or windows.footprint is not None:
             return None
         sweeps = windows.trimmed().sweeps
@@ -71,7 +71,7 @@ class CpuTarget(Target):
         return dataclasses.replace(windows, sweeps=tuple(sweep.readers() for sweep in sweeps))
 
     def least_of_readers(self, plan: Plan, visit: Visit) -> Callable[..., jax.Array] | None:
-        """This applies to slices at stride 1, of a pass that nothing else reads."""
+        """Gives it for slices at stride 1, of a pass that nothing else reads."""
         kernel, alone = visit.kernel, len(plan.readers(visit.sources[0])) == 1
         if not (self.one_device and alone and isinstance(kernel, Slices)):
             return None
@@ -115,23 +115,25 @@ class CpuTarget(Target):
         return box_by_box(step, carry, boxes) if several else step(carry, boxes)
 
     def joined_levels(self, rows: list[jax.Array]) -> jax.Array | None:
-        """That saves gathers, and in a pyramid those levels are a small part."""
+        """Joins them to save gathers, if together they are no larger than the first."""
         if self.sharding == "none" and len(rows) > 2 and sum(map(len, rows[1:])) <= len(rows[0]):
             return self.fence(jnp.concatenate(rows[1:]))
         return None
 
-    def max_unpool(self, *arguments: Any, anywhere: Callable[[], jax.Array]) -> jax.Array:
+    def max_unpool(
+        self, dimensions: Any, at: jax.Array, x: jax.Array, backward: bool, general: Any
+    ) -> Any:
         alone = self.sharding == "none"
-        return by_tiles(self.limits, *arguments, anywhere=anywhere) if alone else anywhere()
+        return by_tiles(self.limits, dimensions, at, x, backward, general) if alone else general()
 
     def shortcut(
         self, applies: Callable[[], jax.Array], quick: Callable[[], T], general: Callable[[], T]
     ) -> T:
-        """Shards would have to agree on a branch, and a GPU would have to wait for its host."""
+        """Branches with `lax.cond`, unless shards would have to agree on the branch."""
         return lax.cond(applies(), quick, general) if self.sharding == "none" else general()
 
     def hide_constant(self, x: jax.Array) -> jax.Array:
-        """XLA would fold every pass over it, with an interpreter that takes seconds for each."""
+        """Uses a barrier. XLA would take seconds to compute each pass over a large constant."""
         return lax.optimization_barrier(x)
 
     def fence(self, arrays: T) -> T:
@@ -142,7 +144,7 @@ class CpuTarget(Target):
         return written_out(arrays) if self.one_device else lax.optimization_barrier(arrays)
 
     def not_before(self, plan: Plan, cotangents: PyTree, arrays: T) -> T:
-        """XLA would pad the arrays of all the passes at the start, and hold them."""
+        """Uses one fence, or XLA would pad the arrays of all passes at once, and hold them."""
         waits = self.one_device and len(plan.passes) > 1
         return self.fence_together((arrays, cotangents))[0] if waits else arrays
 

@@ -17,7 +17,7 @@ class Target:
     """What a plan is made for.
 
     Its methods are the hooks for tuning. Here each leaves its work as it is, so a reader may pass
-    over their calls. `_cpu.target` overrides them.
+    over their calls. `_cpu.target` overrides nearly all.
 
     Attributes:
         name: What jaxprs and tests call it.
@@ -29,13 +29,13 @@ class Target:
         variadic_argmax: Whether one reduction finds a maximum and its tap together. An accelerator
             may compute the input afresh for a second one, and round it differently.
         divides_roughly: Whether a float32 quotient may be off by a bit or two, as CUDA's is.
-        adds_in_float64: Whether a long sum may. Lowering turns this off for an exported program,
-            and for every platform but the CPU and CUDA.
+        adds_in_float64: Whether a long sum may add in float64. Lowering turns this off for an
+            exported program, and for every platform but the CPU and CUDA.
         drops_nan: The XLA reductions whose max and min can't be trusted with NaN. Lowering sets it
             by the platform, so only a portable target needs its own.
         sharding: How the program is sharded: not at all; as the caller of an exported program will
             choose; by XLA's partitioner; or by `shard_map`. It is unknown until the program is
-            lowered, and so must never change the outline of a plan.
+            lowered, and so must never change `Plan.outline`.
     """
 
     name: str
@@ -76,7 +76,7 @@ class Target:
         return None
 
     def least_of_readers(self, plan: Plan, visit: Visit) -> Callable[..., jax.Array] | None:
-        """The `least` for `Mergeable.part_from_wholes`, if that can save memory here."""
+        """The function `least` that `Mergeable.part_from_wholes` takes, if that saves memory."""
         return None
 
     def fill_borders(self, borders: Any, x: jax.Array) -> jax.Array:
@@ -109,9 +109,11 @@ class Target:
         """All levels of a pyramid but the first, end to end, if they are read faster so."""
         return None
 
-    def max_unpool(self, *arguments: Any, anywhere: Callable[[], jax.Array]) -> jax.Array:
-        """`anywhere()`, of the dimensions, the indices, the array and whether to run backward."""
-        return anywhere()
+    def max_unpool(
+        self, dimensions: Any, at: jax.Array, x: jax.Array, backward: bool, general: Callable[[], T]
+    ) -> T:
+        """`general()`, which places x at the flat indices `at`, or if `backward` fetches those."""
+        return general()
 
     def shortcut(
         self, applies: Callable[[], jax.Array], quick: Callable[[], T], general: Callable[[], T]

@@ -20,7 +20,7 @@ def slopes(summaries: Summaries) -> jax.Array:
     """Each window's derivative in the parameter."""
     problem, differentiated = summaries.problem, summaries.differentiated
     live = _live(summaries, summaries.every()[-1]) if differentiated else None
-    # A scatter has a derivative only if it is told that one is needed.
+    # A scatter's fastest form has no derivative. With this flag it takes one that has.
     summaries = replace(summaries, differentiated=differentiated or summaries.plan.is_one_reduction)
     _, slope, defined = jax.jvp(
         lambda parameter: summaries.with_inputs(parameter=parameter).result(live),
@@ -59,7 +59,7 @@ def gradients(summaries: Summaries) -> Cotangents:
 
 
 def _live(summaries: Summaries, whole: PyTree) -> Live:
-    """What may pass a gradient, given the windows' summaries. No other NaN must reach a cell."""
+    """What may pass a gradient. NaN anywhere else must not reach a cell's gradient."""
     problem, live = summaries.problem, summaries.problem.per_window
     if summaries.statistic.may_be_undefined:
         defined = summaries.statistic.is_defined(whole)
@@ -73,7 +73,7 @@ def _live(summaries: Summaries, whole: PyTree) -> Live:
 
 
 def _backward(summaries: Summaries, every: PyTree, live: Live, cotangent: PyTree) -> Cotangents:
-    """The cotangents of the cells' summaries. Each pass hands its wholes' to their parts."""
+    """The cotangents of the cells' summaries. Each pass turns its results' into its parts'."""
     statistic, target, plan = summaries.statistic, summaries.target, summaries.plan
     parameter = summaries.problem.parameter
 

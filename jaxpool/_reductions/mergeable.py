@@ -11,7 +11,7 @@ from jaxpool._types import PyTree
 
 Summary = TypeVar("Summary")
 Cotangents: TypeAlias = dict[str, PyTree]  # by the name of a summary's field
-PartsTerm: TypeAlias = Callable[[Summary, PyTree], jax.Array]  # of a part, and arrays of windows
+PartsTerm: TypeAlias = Callable[[Summary, PyTree], jax.Array]  # (a part, `per_window`)
 
 
 class Cells(NamedTuple):
@@ -29,12 +29,19 @@ class Cells(NamedTuple):
 
 
 class Parts(abc.ABC, Generic[Summary]):
-    """The parts of every window. A term is elementwise, and sees one part of each at a time."""
+    """The parts of every window. A part is a cell, or several that an earlier pass summarised."""
 
     @property
     @abc.abstractmethod
     def are_cells(self) -> bool:
         """Whether every part is a single cell."""
+
+    @abc.abstractmethod
+    def total(self, term: PartsTerm[Summary], per_window: PyTree = None) -> jax.Array:
+        """The sum of the elementwise `term(part, per_window)` over each window's parts.
+
+        The term must get any array of windows through `per_window`, and never close over one.
+        """
 
     @abc.abstractmethod
     def greatest(self, term: PartsTerm[Summary], per_window: PyTree = None) -> jax.Array:
@@ -43,10 +50,6 @@ class Parts(abc.ABC, Generic[Summary]):
     @abc.abstractmethod
     def count(self, cells_in: Callable[[Summary], jax.Array]) -> jax.Array:
         """As `total`, for whole numbers with no derivative, which need no care against drift."""
-
-    @abc.abstractmethod
-    def total(self, term: PartsTerm[Summary], per_window: PyTree = None) -> jax.Array:
-        """The sum of `term(part, per_window)`, where `per_window` is a pytree of arrays."""
 
 
 class Mergeable(abc.ABC, Generic[Summary]):
@@ -62,7 +65,7 @@ class Mergeable(abc.ABC, Generic[Summary]):
 
     @abc.abstractmethod
     def summarize(self, cells: Cells) -> Summary:
-        """The summary of each single cell. Without weights, they are ones."""
+        """Each cell's summary, in x's dtype. `cells.weights` is ones if the caller gave none."""
 
     @abc.abstractmethod
     def combine(self, parts: Parts[Summary], parameter: PyTree) -> Summary:
@@ -74,7 +77,7 @@ class Mergeable(abc.ABC, Generic[Summary]):
 
     @property
     def may_be_undefined(self) -> bool:
-        """Whether `is_defined` can be False for a window that has cells."""
+        """Whether a window with cells may have no value. Only then is `is_defined` called."""
         return False
 
     def is_defined(self, whole: Summary) -> jax.Array:
@@ -82,7 +85,7 @@ class Mergeable(abc.ABC, Generic[Summary]):
         raise NotImplementedError
 
     def finish_vjp(self, whole: Summary, cotangent: jax.Array, parameter: PyTree) -> Cotangents:
-        """`finish`'s backward pass. Even a field that results share gets a cotangent for each."""
+        """`finish`'s backward pass. Each field's cotangent has the result's whole shape."""
         whole = jax.tree.map(lambda x: jnp.broadcast_to(x, cotangent.shape), whole)
         _, pull = jax.vjp(lambda whole: self.finish(whole, parameter), whole)
         return pull(cotangent)[0]._asdict()
@@ -92,16 +95,18 @@ class Mergeable(abc.ABC, Generic[Summary]):
     ) -> Cotangents:
         """`combine`'s backward pass: one part's cotangents, from those of the whole.
 
-        Without this method, autodiff derives the gradient, which takes more memory. A summary may
-        hold more numbers than it needs, and then only some fields need carry cotangents.
+        It is elementwise. Without it, autodiff derives the gradient, which takes more memory. A
+        field that it leaves out passes no gradient, and `finish_vjp` must leave that out too, as in
+        `LogSumExp`. The derivative in the parameter always comes from autodiff.
         """
         raise NotImplementedError
 
     def part_from_wholes(
         self, whole: Summary, least: Callable[[jax.Array], jax.Array]
     ) -> Summary | None:
-        """What `combine_vjp` may take in place of a part, which then need not be kept in memory.
+        """A stand-in for a part, which then need not be kept in memory; or None. `Norm` has one.
 
+        `combine_vjp` gets it as the part, and then as the whole of the pass that made that part.
         `least` takes a field of the wholes, and gives each part the least finite value among the
         wholes that it belongs to.
         """

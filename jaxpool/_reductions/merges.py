@@ -26,7 +26,7 @@ from jaxpool._windows.problem import Problem
 def merge(statistic: Mergeable[PyTree], target: Target, problem: Problem) -> Merged:
     """Each window's statistic, differentiable in the cells and in the parameter.
 
-    The problem's `per_window` says which windows pass a gradient, unless all that are defined do.
+    The problem's `per_window` is a mask of the windows that pass a gradient, or None for all.
     """
     y, defined = _merge(statistic, target, varying_together(problem))
     return Merged(checked_for_nan(y, target), defined)
@@ -66,7 +66,7 @@ def _merge_jvp(
         return _solve(statistic, merge_derivatives.gradients, target, backward)
 
     if (change := changes.pop("parameter", None)) is not None:
-        # Each window has one parameter, so one slope for each says it all.
+        # A window reads one element of the parameter, so its tangent is slope * change.
         slopes = partial(_solve, statistic, merge_derivatives.slopes)
         terms.append(staged("slope", slopes, target, y, problem) * change)
     if changes:  # the tangent is the transpose of the gradient

@@ -25,7 +25,7 @@ Live: TypeAlias = Mapping[int, jax.Array] | None
 
 
 class Merged(NamedTuple):
-    """Each window's value, and whether it has one, unless all with a cell do."""
+    """Each window's value. `defined` is None if every window with a cell has one."""
 
     values: jax.Array
     defined: jax.Array | None

@@ -28,8 +28,8 @@ def place_values(
 
     def run(backward: bool, target: Target, indices: jax.Array, x: jax.Array) -> jax.Array:
         at = in_range(indices, math.prod(sizes), index_dtype(sizes))
-        anywhere = partial(_fetch if backward else _place, target, axes, sizes, at, x)
-        return target.max_unpool(dimensions, at, x, backward, anywhere=anywhere)
+        general = partial(_fetch if backward else _place, target, axes, sizes, at, x)
+        return target.max_unpool(dimensions, at, x, backward, general)
 
     y, pair = jax.ShapeDtypeStruct(shape, values.dtype), (partial(run, False), partial(run, True))
     return staged_linear("max_unpool", *pair, target, y, *varying_together((indices, values)))

@@ -43,7 +43,7 @@ GEOMETRY = [
     ({"window": (2, None), "dilation": 2}, ValueError, "None spans all of axis 2.*dilation 2"),
     ({"padding": 10**9}, ValueError, "padding .* from 64 positions"),
     ({"window": ()}, ValueError, r"window is \(\), which pools nothing"),
-    ({"window": (1, 2, 2, 1)}, ValueError, "pools the 4 axes before the last"),
+    ({"window": (1, 2, 2, 1)}, ValueError, "needs 4 pooled axes"),
     ({"stride": -1}, ValueError, "stride must be positive, got -1"),
     ({"stride": (1, 1, 1)}, ValueError, r"stride \(1, 1, 1\) has length 3, but there are 2"),
     ({"strides": 2}, TypeError, "strides=2.*`stride`"),
