@@ -84,19 +84,19 @@ def races() -> Iterator[Race]:
     long = partial(jp.max_pool, window=(31, 31), **SAME)
     yield _race("planning", "forward", (1, 256, 256, 8), (ACCELERATOR, long), (PLAIN, long))
     page = _one_page(3, 2, 1)
-    yield _race("kernels", "train", (8, 112, 112, 64), (ACCELERATOR, STEM), (CPU, page))
+    yield _race("kernels", "train", (8, 112, 112, 64), (CPU, STEM), (CPU, page))
     yield _race("staging", "train", (8, 112, 112, 64), (CPU, STEM), (ACCELERATOR, STEM))
 
     def tuning(name: str, mode: str, shape: tuple[int, ...], pool: Pool, *hooks: str) -> Race:
         return _race(f"cpu-{name}", mode, shape, (CPU, pool), (_without(*hooks), pool))
 
-    blur = partial(jp.avg_pool, window=(15, 15), **SAME)
+    blur = partial(jp.avg_pool, window=(15, 15), pad_mode="reflect", **SAME)
     unstripped = dataclasses.replace(CPU.limits, large_bytes=2**60)
     whole = dataclasses.replace(CPU, thresholds=unstripped), blur
     yield _race("cpu-strips", "forward", (1080, 1920, 3), (CPU, blur), whole)
     dense = partial(jp.max_pool, window=(5, 5), **SAME)
     yield tuning("channels", "train", (8, 128, 128, 3), dense, "rewrite_passes")
-    yield tuning("fences", "train", (8, 40, 40, 128), dense, "fence_together")
+    yield tuning("fences", "forward", (1, 256, 256, 8), long, "fence_together")
     binomial = partial(jp.blur_pool, window=(3, 3))
     yield tuning("borders", "train", (8, 56, 56, 128), binomial, "fill_borders", "unfill_borders")
     segments = jp.Segments(rng.integers(0, 5000, 100_000), 5000)

@@ -125,6 +125,7 @@ class _Sum:
         if (readers := target.transposed_windows(windows, plan)) is not None:
             back = _Sum(cotangent.shape, wide, self.source_dtype, 1)
             return back.forward(target, (readers, None), scaled(cotangent.astype(wide), reciprocal))
-        # Each tap divides. A GPU would write out a quotient that many of them share.
         arrays = target.fence_at("cotangent", plan, cotangent).astype(wide), reciprocal
-        return walk.backward(plan, target, arrays, spread, self.source_dtype)[INPUT]
+        # A GPU would write out a quotient that many taps share, but segments would gather twice.
+        first = scaled(*arrays) if plan.passes[-1].reads[0].kernel.broadcasts_windows else arrays
+        return walk.backward(plan, target, first, spread, self.source_dtype)[INPUT]
