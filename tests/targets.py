@@ -37,6 +37,7 @@ _CPU_ONLY = {
     "chunks": 3,
     "sum_chunks": 4,
     "chunked_terms": 0,
+    "int16_turns": 8,
 }
 
 

@@ -39,6 +39,7 @@ class CpuThresholds(Thresholds):
     pass_cost: int = 6
     unrolled_levels: int | None = 3
     nodes_at_once: int = 1
+    int16_turns: int = 2**15
 
     strided_taps: int = 16
     vector: int = 8

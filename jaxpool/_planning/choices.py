@@ -2,7 +2,10 @@
 
 import math
 
+import numpy as np
+
 from jaxpool._arrays.scatter_sum import ScatterSum
+from jaxpool._dtypes import index_dtype
 from jaxpool._geometry import Footprint, Shape, Sweep, ceil_div
 from jaxpool._kernels.base import Kernel
 from jaxpool._kernels.blocks import Blocks
@@ -123,3 +126,9 @@ def crowds_cells(target: Target, boxes: int, points: int, cells: int) -> bool:
     if not all(isinstance(n, int) for n in (boxes, cells)):
         return False
     return points > 6 * limit or 4 * boxes * points > limit * cells
+
+
+def turn_dtype(target: Target, count: int) -> np.dtype:
+    """A signed dtype for numbering this many values."""
+    short = _at_most(count, target.thresholds.int16_turns - 1)
+    return np.dtype(np.int16) if short else index_dtype([count])

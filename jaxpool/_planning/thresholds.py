@@ -35,6 +35,8 @@ class Thresholds:
         nodes_at_once: How many of the six nodes that a range takes from a level of its tree share
             one scatter, if the ranges are many. It must divide six.
         flat_elements: An array with fewer elements may be indexed flat, in int32.
+        int16_turns: Unpooling numbers fewer values than this in int16, which saves a third of its
+            scratch. A GPU has an atomic maximum only for 32 bits.
     """
 
     one_pass_taps: int = 27
@@ -56,3 +58,4 @@ class Thresholds:
     longest_run: int = 160
     nodes_at_once: int = 6
     flat_elements: int = 2**30
+    int16_turns: int = 0

@@ -12,7 +12,7 @@ from jaxpool._arrays.integers import in_range
 from jaxpool._arrays.slicing import merge_axes, positions, replaced, resized, select, split_axis
 from jaxpool._dtypes import index_dtype
 from jaxpool._geometry import Dimension, Shape
-from jaxpool._planning.choices import indexes_flat
+from jaxpool._planning.choices import indexes_flat, turn_dtype
 from jaxpool._planning.target import Target
 from jaxpool._staging.manual_axes import varying_together
 from jaxpool._staging.staged import staged_linear
@@ -43,7 +43,7 @@ def _last_turns(
     Which of two writes to a cell lands last is up to the device, but the greatest turn is not.
     """
     count = at.shape[axis]
-    dtype = index_dtype([count])
+    dtype = turn_dtype(target, count)
     turns = jnp.broadcast_to(positions(at.ndim, axis, count, dtype), at.shape)
     none = jnp.full_like(at, -1, dtype, replaced(at.shape, axis, cells))
     return turns, scatter_along(
@@ -54,7 +54,8 @@ def _last_turns(
 def _place(target: Target, axes: Shape, sizes: Shape, at: jax.Array, y: jax.Array) -> jax.Array:
     axis, y = min(axes), merge_axes(y, axes)
     _, last = _last_turns(target, merge_axes(at, axes), axis, math.prod(sizes))
-    placed = select(last >= 0, take_along(y, last, axis, flat=indexes_flat(target, y.shape)), 0)
+    source = last.astype(index_dtype([y.shape[axis]]))
+    placed = select(last >= 0, take_along(y, source, axis, flat=indexes_flat(target, y.shape)), 0)
     return split_axis(placed, axes, sizes)
 
 
