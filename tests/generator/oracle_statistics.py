@@ -160,6 +160,7 @@ def correlation(cells):
     r, spoilt = _total(share * u * v), np.isnan(sx + sy)
     free = _unfit(cells) | (sx > 0) & (sx**2 < TINY / POWERS) | (sy > 0) & (sy**2 < TINY / POWERS)
     weight, wild = _total(cells.weights), free | (np.maximum(sx, sy) > 1e15)
+    wild = wild | (_total(cells.present * (np.maximum(abs(u), abs(v)) > 1e18)) > 0) & (sx * sy > 0)
     slopes = {
         "x": Near(share * (v - r * u) / sx, _unless(wild, 4 * POWERS * share * far / sx)),
         "y": Near(share * (u - r * v) / sy, _unless(wild, 4 * POWERS * share * far / sy)),
