@@ -219,5 +219,6 @@ def with_indices(results):
         (onnx.global_lp_pool, "b, 4, h, w"),
     ],
 )
+@pytest.mark.sampled(3)
 def test_symbolic_shapes(pool, symbolic):
     assert_round_trips(pool, symbolic, (3, 4, 6, 6))

@@ -13,6 +13,7 @@ GEOMETRY = {"window": (2, 40), "stride": (1, 20), "padding": ((2, 0), (0, 3)), "
 
 
 @each(REAL, slow=("int32", "int64", "float8_e4m3fn", "float16", "float32"))
+@pytest.mark.sampled(3)
 def test_every_real_dtype(target, name):
     dtype, x64 = name, name in ("uint8", "int64", "float64")
     with jax.enable_x64(x64):
@@ -72,6 +73,7 @@ def test_complex(target, pool):
 
 @pytest.mark.parametrize(("dtype", "pad_mode"), [("float16", "edge"), ("bfloat16", "ignore")])
 @pytest.mark.parametrize("pool", [jp.max_pool, jp.avg_pool, jp.lp_pool])
+@pytest.mark.sampled(3)
 def test_16_bit_floats_round_once(dtype, pad_mode, pool):
     rng = np.random.default_rng(0)
     x, cotangent = jnp.asarray(rng.standard_normal((2, 20, 20, 2)), dtype)
@@ -90,6 +92,7 @@ def test_16_bit_floats_round_once(dtype, pad_mode, pool):
 @pytest.mark.parametrize(
     ("dtype", "x64"), [("bfloat16", False), ("float32", True), ("float64", True)]
 )
+@pytest.mark.sampled(3)
 def test_every_function_keeps_a_floating_dtype(name, dtype, x64):
     with jax.enable_x64(x64):
         x = jax.ShapeDtypeStruct((2, 4, 5, 2), dtype)

@@ -30,7 +30,7 @@ def check_seed(family, seed, target):
 
 
 @pytest.mark.parametrize(("seed", "target"), list(seeds()))
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(6)
 def test_a_drawn_call(seed, target):
     check_seed("small", seed, target)
 

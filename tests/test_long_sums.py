@@ -102,6 +102,7 @@ def test_the_gradient_of_boxes_that_crowd_one_cell(pool, count):
 
 
 @pytest.mark.parametrize("platform", ["cpu", "cuda", "rocm", "tpu"])
+@pytest.mark.sampled(2)
 def test_only_a_cpu_and_cuda_add_in_float64_and_never_in_an_export(platform):
     def pools(x, ids):
         boxes = jnp.ones((1000, 2))

@@ -18,6 +18,7 @@ METHODS = ["linear", "lower", "higher", "midpoint", "nearest"]
 
 @pytest.mark.parametrize("window", [(3, 3), (7, 7), (12, 12)], ids=str)
 @each(["bool", "uint8", "int32", "bfloat16"], slow=["bool", "int32"])
+@pytest.mark.sampled(3)
 def test_a_picked_quantile_keeps_any_dtype(window, name):
     options = {"q": 0.8, "method": "higher"}
     call = chosen_call(

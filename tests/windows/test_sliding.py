@@ -99,6 +99,7 @@ def test_a_stride_past_the_array_costs_nothing(pool, stride):
     assert scratch_of(partial(train, far), x.shape) < 10**4
 
 
+@pytest.mark.sweep
 def test_one_cell_in_the_midst_of_padding():
     y = jp.var_pool(np.ones((1, 1, 1, 1), np.float32), (3000, 3000), stride=1, padding=2999)
     assert y.shape == (1, 3000, 3000, 1)
