@@ -94,7 +94,7 @@ def parse_axes(shape: Shape, axes: Ints) -> Shape:
         if not -ndim <= axis < ndim:
             raise BadValueError(
                 f"axes {axes!r} names axis {axis}, which shape {shape} does not have.\n"
-                f"Use axes from {-ndim} to {ndim - 1}."
+                f"Name axes of an array whose ndim is {ndim}."
             )
     counted = tuple(axis % ndim for axis in listed)
     if len(set(counted)) < len(counted):

@@ -55,6 +55,6 @@ def in_groups_of_tiles(keys_at_once: int, search: Callable[..., PyTree]) -> Call
 
 
 def box_by_box(step: Callable[..., PyTree], carry: PyTree, boxes: PyTree) -> PyTree:
-    """A small box then doesn't loop for as long as the largest."""
+    """Runs `step` on one box at a time, so a small box doesn't loop as long as the largest."""
     carry, results = lax.scan(step, carry, jax.tree.map(lambda x: x[:, None], boxes))
     return carry, jax.tree.map(lambda y: y[:, 0], results)

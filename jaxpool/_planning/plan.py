@@ -25,7 +25,7 @@ class Algebra:
         idempotent: Whether a cell may be read twice, as by a maximum.
         ordered: Whether the first of equal cells must stay first.
         monoid: Whether it is one of XLA's own: add, max or min.
-        arrays: How many arrays a partial result takes, which is what a pass costs beside a sum's.
+        arrays: How many arrays a partial result takes. A sum's takes one.
         narrow: Whether the input's elements have fewer than 32 bits.
     """
 

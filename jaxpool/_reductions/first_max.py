@@ -119,7 +119,7 @@ class _FirstMax(Picker):
         return index_dtype([dimension.length for dimension in self.windows.dimensions])
 
     def _plan(self, target: Target) -> Plan:
-        """The two passes may be lowered apart, and must still mean the same by a tap number."""
+        """Forward and backward may be lowered separately, and must number their taps alike."""
         algebra = ANY_ORDER if self.windows.ties_by_index(len(self.shape)) else FIRST
         plan, traced = (
             self.windows.plan(self.shape, algebra.on(self.dtype), each)

@@ -126,6 +126,7 @@ class _Sum:
             back = _Sum(cotangent.shape, wide, self.source_dtype, 1)
             return back.forward(target, (readers, None), scaled(cotangent.astype(wide), reciprocal))
         arrays = target.fence_at("cotangent", plan, cotangent).astype(wide), reciprocal
-        # A GPU would write out a quotient that many taps share, but segments would gather twice.
+        # Each tap scales, since a GPU would write out a product that many taps share. Segments
+        # scale first, or they would gather both the cotangent and the reciprocal.
         first = scaled(*arrays) if plan.passes[-1].reads[0].kernel.broadcasts_windows else arrays
         return walk.backward(plan, target, first, spread, self.source_dtype)[INPUT]

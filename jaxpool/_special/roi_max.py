@@ -14,6 +14,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxpool._arrays.indexing import scatter_along, take_along
+from jaxpool._arrays.integers import below
 from jaxpool._arrays.slicing import select
 from jaxpool._dtypes import widen
 from jaxpool._geometry import Shape, ceil_div
@@ -111,7 +112,7 @@ class _BoxMax(Picker):
     def take(self, target: Target, record: PyTree, x: jax.Array) -> PyTree:
         at = record["rows"]
         values = take_along(x, self._listed(at), 0, flat=indexes_flat(target, x.shape))
-        return select(at < jnp.asarray(x.shape[0], at.dtype), values.reshape(at.shape), 0)
+        return select(below(at, x.shape[0]), values.reshape(at.shape), 0)
 
     def _listed(self, y: jax.Array) -> jax.Array:
         """A result, with one row for each bin of each box."""

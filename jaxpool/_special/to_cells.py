@@ -62,7 +62,7 @@ def _softmax(target: Target, axis: int, count: int, ids: jax.Array, scores: jax.
     one = jnp.ones((), scores.dtype)
     powers = relative_total(Exponentials(scores, one), take_along(shifts, ids, axis), one)
     units = 1 / by_id(target).add_up(powers, ids, axis, count)
-    has_weight = below(ids, count) & (scores != -np.inf)
+    has_weight = _has_weight(count, ids, scores)
     return select(has_weight, powers * take_along(units, ids, axis), 0)
 
 
@@ -73,7 +73,11 @@ def _softmax_jvp(
     (ids, scores), (_, change), within = primals, tangents, by_id(target)
     with jax.enable_x64(needs_x64(scores)):  # this rule is traced after the caller has returned
         weights = _softmax(target, axis, count, *primals)
-        has_weight = below(ids, count) & (scores != -np.inf)
+        has_weight = _has_weight(count, ids, scores)
         terms = weights * select(has_weight, change, 0)
         means = within.take(within.add_up(terms, ids, axis, count), ids, axis)
         return weights, select(has_weight, terms - weights * means, 0)
+
+
+def _has_weight(count: int, ids: jax.Array, scores: jax.Array) -> jax.Array:
+    return below(ids, count) & (scores != -np.inf)

@@ -20,7 +20,7 @@ def warn_of_untested() -> None:
     untested = [
         f"{name} {found.version}"
         for name, (oldest, newest) in TESTED.items()
-        for found in distributions(name=name)  # a version that may not be installed
+        for found in distributions(name=name)  # none, if it isn't installed
         if not _numbers(oldest) <= _numbers(found.version) <= _numbers(newest)
     ]
     if untested:
