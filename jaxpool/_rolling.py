@@ -11,6 +11,8 @@ import numpy as np
 from jax.core import Tracer
 
 from jaxpool._errors import BadTypeError, BadValueError
+from jaxpool._run.boundary import Layout, launch
+from jaxpool._staging.staged import pinned
 from jaxpool._types import Array
 
 EXAMPLE = "jaxpool.Ranges.rolling(datetime.timedelta(days=30), times=times)"
@@ -36,9 +38,11 @@ def rolling_ends(
         )
     left, right = closed in ("left", "both"), closed in ("right", "both")
     if times is None:
-        rows, before, after = _places(
-            groups if isinstance(groups, Tracer) else _column("groups", groups)
-        )
+        if isinstance(groups, Tracer):  # each label is compared with both of its neighbours
+            groups = launch("rolling", pinned, (), Layout(), groups)
+        else:
+            groups = _column("groups", groups)
+        rows, before, after = _places(groups)
         back, ahead = _in_rows(span, len(rows), left, right, center)
     else:
         times, span = _on_one_scale(_column("times", times), span)

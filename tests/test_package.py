@@ -56,10 +56,11 @@ def test_the_version():
 
 
 # Each layer imports only from itself and from those before it.
-LAYERS = ["_types", "_errors", "_dtypes", "_geometry", "_rolling", "_kinds", "_arrays"]
+LAYERS = ["_types", "_errors", "_dtypes", "_geometry", "_arrays"]
 LAYERS += ["_kernels", "_planning", "_passes"]
 LAYERS += ["_staging", "_ranking", "_windows", "_cpu", "_reductions", "_statistics", "_run"]
-LAYERS += ["_special", "_checks", "_pools", "__init__", "compat", "onnx_plugin", "__main__"]
+LAYERS += ["_special", "_rolling", "_kinds", "_checks", "_pools", "__init__"]
+LAYERS += ["compat", "onnx_plugin", "__main__"]
 BASICS = {"_types", "_errors", "_dtypes", "_geometry", "_arrays"}
 
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpool._arrays.pinning import written_out
 from jaxpool._arrays.slicing import replaced
-from jaxpool._cpu.fences import written_out
 from jaxpool._geometry import Shape
 from jaxpool._windows.borders import Borders, copies, extend
 

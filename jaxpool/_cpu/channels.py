@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from jaxpool._cpu.fences import written_out
+from jaxpool._arrays.pinning import written_out
 from jaxpool._cpu.thresholds import CpuThresholds
 from jaxpool._geometry import Shape, Sweep
 from jaxpool._kernels.slices import Slices

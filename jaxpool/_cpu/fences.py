@@ -1,13 +1,14 @@
-"""Fences keep XLA:CPU from fusing the making of an array into its readers."""
+"""Where to keep XLA:CPU from fusing the making of an array into its readers.
+
+It fuses consecutive passes, and then computes the first again for every tap of the second.
+"""
 
 import math
 
 import jax
-from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxpool._cpu.thresholds import CpuThresholds
 from jaxpool._planning.plan import Plan
-from jaxpool._types import T
 
 
 def needs_fence(end: str, plan: Plan, limits: CpuThresholds) -> bool:
@@ -28,24 +29,3 @@ def needs_fence(end: str, plan: Plan, limits: CpuThresholds) -> bool:
         return True
     repeats = math.prod(sum(read.kernel.overlap for read in step.reads) for step in plan.passes)
     return repeats > limits.repeats
-
-
-@jax.jit
-def written_out(x: T) -> T:
-    """Has XLA write x to memory, with no copy. A pytree's leaves wait for each other.
-
-    XLA:CPU fuses consecutive passes, and then computes the first again for every tap of the second.
-    On jax 0.10 it drops `optimization_barrier` before it fuses, but it never fuses across a call
-    that may not be inlined. The barrier can take over when the oldest supported jax is 0.12.2.
-    """
-    # The outer mark is for this call, and the inner one for the call in its transpose.
-    return _marked(_identity(_marked(x)))
-
-
-def _marked(x: T) -> T:
-    return jax.tree.map(lambda leaf: set_xla_metadata(leaf, inlineable="false"), x)
-
-
-@jax.jit
-def _identity(x: T) -> T:
-    return x

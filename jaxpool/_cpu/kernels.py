@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpool._arrays.pinning import written_out
 from jaxpool._arrays.slicing import Spans, is_real, ndim_of, real_windows, sections, select, sliced
-from jaxpool._cpu.fences import written_out
 from jaxpool._cpu.reductions import AccurateBlocks, combine_nan_apart
 from jaxpool._cpu.thresholds import CpuThresholds
 from jaxpool._dtypes import is_float

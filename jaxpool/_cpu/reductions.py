@@ -17,8 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpool._arrays.pinning import written_out
 from jaxpool._arrays.slicing import ndim_of, resized, section, select, sliced, stretched
-from jaxpool._cpu.fences import written_out
 from jaxpool._cpu.thresholds import CpuThresholds
 from jaxpool._dtypes import is_float
 from jaxpool._geometry import ceil_div

@@ -16,8 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpool._arrays.pinning import written_out
 from jaxpool._arrays.slicing import positions, replaced, section, select
-from jaxpool._cpu.fences import written_out
 from jaxpool._cpu.thresholds import CpuThresholds
 from jaxpool._dtypes import widened
 from jaxpool._geometry import Sweep, ceil_div

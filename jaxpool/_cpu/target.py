@@ -12,9 +12,10 @@ from jax import lax
 from jax.custom_batching import sequential_vmap
 
 from jaxpool._arrays.indexing import Terms
+from jaxpool._arrays.pinning import written_out
 from jaxpool._cpu.borders import fill_in_pieces, unfill_in_pieces
 from jaxpool._cpu.channels import passes_with_merged_channels, with_merged_channels
-from jaxpool._cpu.fences import needs_fence, written_out
+from jaxpool._cpu.fences import needs_fence
 from jaxpool._cpu.groups import box_by_box, in_groups_of_tiles
 from jaxpool._cpu.kernels import PaddedSlices, least_finite
 from jaxpool._cpu.max_unpool import by_tiles
@@ -131,10 +132,6 @@ class CpuTarget(Target):
     ) -> T:
         """Branches with `lax.cond`, unless shards would have to agree on the branch."""
         return lax.cond(applies(), quick, general) if self.sharding == "none" else general()
-
-    def hide_constant(self, x: jax.Array) -> jax.Array:
-        """Uses a barrier. XLA would take seconds to compute each pass over a large constant."""
-        return lax.optimization_barrier(x)
 
     def fence(self, arrays: T) -> T:
         return jax.tree.map(self.fence_together, arrays)

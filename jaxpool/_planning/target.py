@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import jax
+from jax import lax
 
 from jaxpool._arrays.indexing import Terms, scatter_into
+from jaxpool._arrays.pinning import through_a_branch, written_out
 from jaxpool._planning.plan import Plan, Visit
 from jaxpool._planning.thresholds import Thresholds
 from jaxpool._types import PyTree, T
@@ -16,8 +18,8 @@ from jaxpool._types import PyTree, T
 class Target:
     """What a plan is made for.
 
-    Its methods are the hooks for tuning. Here each leaves its work as it is, so a reader may pass
-    over their calls. `_cpu.target` overrides nearly all.
+    Its methods after `pin` are the hooks for tuning. Here each leaves its work as it is, so a
+    reader may pass over their calls. `_cpu.target` overrides nearly all.
 
     Attributes:
         name: What jaxprs and tests call it.
@@ -26,13 +28,15 @@ class Target:
         on_cpu: The target to use instead, if the program turns out to be for a CPU.
         portable: Whether pools trace straight to plain operations, and not to a staged one.
         reduce_window: Whether a pass with a standard monoid may be a `lax.reduce_window`.
-        variadic_argmax: Whether one reduction finds a maximum and its tap together. An accelerator
-            may compute the input afresh for a second one, and round it differently.
+        variadic_argmax: Whether one reduction finds a maximum and its tap together. It reads
+            the input once, which then needs no pin.
         divides_roughly: Whether a float32 quotient may be off by a bit or two, as CUDA's is.
         adds_in_float64: Whether a long sum may add in float64. Lowering turns this off for an
             exported program, and for every platform but the CPU and CUDA.
         drops_nan: The XLA reductions whose max and min can't be trusted with NaN. Lowering sets it
             by the platform, so only a portable target needs its own.
+        keeps_barriers: Whether XLA is sure not to fuse across an `optimization_barrier`. Lowering
+            sets it by the platform.
         sharding: How the program is sharded: not at all; as the caller of an exported program will
             choose; by XLA's partitioner; or by `shard_map`. It is unknown until the program is
             lowered, and so must never change `Plan.outline`.
@@ -48,6 +52,7 @@ class Target:
     divides_roughly: bool = False
     adds_in_float64: bool = False
     drops_nan: frozenset[str] = frozenset()
+    keeps_barriers: bool = False
     sharding: Literal["none", "exported", "automatic", "manual", "unknown"] = "unknown"
 
     def __repr__(self) -> str:
@@ -62,6 +67,15 @@ class Target:
     def one_device(self) -> bool:
         """Whether the program is made for one device. If exported, its batch may yet be sharded."""
         return self.sharding in ("none", "exported")
+
+    def pin(self, x: jax.Array) -> jax.Array:
+        """x, computed once, so that all its readers see the same bits.
+
+        It also hides a constant, over which XLA would take seconds to compute each pass.
+        """
+        if self.keeps_barriers:
+            return lax.optimization_barrier(x)
+        return through_a_branch(x) if self.sharding == "automatic" else written_out(x)
 
     def rewrite(self, problem: T, solve: Callable[[T], PyTree]) -> PyTree:
         """Solves a `Problem`, or others that give the same result faster."""
@@ -120,10 +134,6 @@ class Target:
     ) -> T:
         """`general()`, which `quick()` equals if `applies()`."""
         return general()
-
-    def hide_constant(self, x: jax.Array) -> jax.Array:
-        """Keeps the compiler from computing with a mask, weights or ids that are constants."""
-        return x
 
     def fence(self, arrays: T) -> T:
         """Keeps the making of each array from fusing into its readers."""

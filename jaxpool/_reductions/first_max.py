@@ -17,7 +17,13 @@ from jaxpool._passes import routing, walk
 from jaxpool._planning.plan import ANY_ORDER, EXTREME, FIRST, Pass, Plan
 from jaxpool._planning.target import Target
 from jaxpool._reductions.picking import Picked, Picker, pick_cells
-from jaxpool._reductions.winners import Candidates, Sources, best_values, first_best
+from jaxpool._reductions.winners import (
+    Candidates,
+    Sources,
+    best_values,
+    first_best,
+    takes_one_reduction,
+)
 from jaxpool._types import PyTree
 from jaxpool._windows.base import Windows
 from jaxpool._windows.problem import Problem
@@ -85,12 +91,17 @@ class _FirstMax(Picker):
             values, _, indices = walk.forward(plan, target, cells, run, takes_notes=True)[-1]
             return values, indices if self.with_indices else None, list(taps.values())
 
-        cells, plan = Candidates(x, operands), self._plan(target)
-        if self.with_indices or by_index:
+        plan, has_indices = self._plan(target), self.with_indices or by_index
+        # If x is read once, the layer that makes it can fuse with the pool. Then the taps need the
+        # pin, since each cell of a window reads them on the way back.
+        read_once = not has_indices and all(takes_one_reduction(s, target) for s in plan.passes)
+        cells = Candidates(x if read_once else target.pin(x), operands)
+        if has_indices:
             cells = cells._replace(
                 indices=flat_positions(x.shape, self.windows.axes, self._index_dtype)
             )
         values, indices, taps = target.rewrite_passes(plan, cells, solve)
+        taps = list(map(target.pin, taps)) if read_once else taps
         if indices is not None:
             indices = select(indices != routing.no_winner(indices.dtype), indices, -1)
         return Picked(values, indices), dict(zip(_slots(plan), taps, strict=True))
@@ -113,6 +124,10 @@ class _FirstMax(Picker):
     def record_types(self, target: Target, operands: PyTree) -> dict[str, jax.ShapeDtypeStruct]:
         plans = map(self._plan, target.candidates)
         return {name: slot for plan in plans for name, slot in _slots(plan).items()}
+
+    def record_varies(self, target: Target) -> bool:
+        first, *others = (self._plan(each).outline for each in target.candidates)
+        return any(outline != first for outline in others)
 
     @property
     def _index_dtype(self) -> np.dtype:

@@ -4,11 +4,13 @@ A `custom_vjp` records which cell each window picked, and sends the window's cot
 """
 
 import abc
+from collections.abc import Callable
 from functools import partial
 from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxpool._planning.target import Target
 from jaxpool._staging.forward_mode import in_both_modes
@@ -38,6 +40,10 @@ class Picker(abc.ABC):
     @abc.abstractmethod
     def record_types(self, target: Target, operands: PyTree) -> dict[str, jax.ShapeDtypeStruct]:
         """Those of the arrays that `find` may record, on any of the target's candidates."""
+
+    def record_varies(self, target: Target) -> bool:
+        """Whether the target's candidates would read one record differently."""
+        return False
 
     @abc.abstractmethod
     def find(self, target: Target, operands: PyTree, x: jax.Array) -> tuple[Picked, PyTree]:
@@ -92,17 +98,46 @@ def _forward(static: _Static, x: jax.Array, picker: Picker, operands: PyTree) ->
 
     name, arrays = f"find {picker}", (picker, operands, x)
     picked, record = staged(name, find, static.target, types, *arrays, per_item=_per_item(picker))
-    return picked, (picker, record)
+    made_on_cpu = _lowered_for_cpu(static.target) if picker.record_varies(static.target) else None
+    return picked, (picker, record, made_on_cpu)
+
+
+def _lowered_for_cpu(chosen: Target) -> jax.Array:
+    """A flag that depends on no array, so that it stays a constant under `scan` and `vmap`."""
+
+    def flag(target: Target, _: jax.Array) -> jax.Array:
+        return jnp.array(target.name == chosen.candidates[0].name)
+
+    return staged("on_cpu", flag, chosen, jnp.array(False), jnp.array(False))
+
+
+def _as_recorded(
+    chosen: Target, follow: Callable[..., PyTree], target: Target, made_on_cpu: jax.Array | None
+) -> PyTree:
+    """`follow(the target that made the record)`.
+
+    The backward pass may be lowered for another platform than the forward pass was. If the two are
+    in one program, XLA drops the choice.
+    """
+    if made_on_cpu is None:
+        return follow(target)
+    cpu, accelerator = chosen.candidates
+    on_cpu = target.name == cpu.name
+    here, own = made_on_cpu == on_cpu, jax.jit(partial(follow, target))  # which is traced once
+    return target.shortcut(
+        lambda: here, own, lambda: lax.select(here, own(), follow(accelerator if on_cpu else cpu))
+    )
 
 
 def _backward(static: _Static, saved: PyTree, cotangent: Picked) -> tuple[jax.Array, None, None]:
-    def route(target: Target, saved: PyTree, cotangent: PyTree) -> jax.Array:
-        return saved[0].route(target, saved[1], cotangent)
+    def following(method: str, target: Target, saved: PyTree, x: PyTree) -> PyTree:
+        picker, record, made_on_cpu = saved
+        follow = getattr(picker, method)
+        return _as_recorded(static.target, lambda t: follow(t, record, x), target, made_on_cpu)
 
-    def take(target: Target, saved: PyTree, x: jax.Array) -> PyTree:
-        return saved[0].take(target, saved[1], x)
-
-    boxes = PerItem(((False, True), True), False, loops=False) if saved[0].lists_boxes else None
+    route, take = partial(following, "route"), partial(following, "take")
+    boxes = PerItem(((False, True, False), True), False, loops=False)
+    boxes = boxes if saved[0].lists_boxes else None
     gradient = staged_linear("route", route, take, *static, saved, cotangent.values, per_item=boxes)
     return gradient, None, None
 

@@ -58,11 +58,16 @@ def best_values(sources: Sources, greatest: bool, target: Target) -> jax.Array:
     return functools.reduce(monoid, (reduce(*source) for source in sources)).astype(dtype)
 
 
+def takes_one_reduction(step: Pass, target: Target) -> bool:
+    """Whether `first_best` reads each cell once. If not, the cells must be pinned."""
+    return target.variadic_argmax and not step.reads[0].kernel.standard_monoids_only
+
+
 def first_best(
     step: Pass, sources: Sources, greatest: bool, by_index: bool, target: Target
 ) -> tuple[Candidates, jax.Array]:
     """The winners and their tap numbers. Ties go to the lowest index, or else the lowest tap."""
-    together = target.variadic_argmax and not sources[0][0].kernel.standard_monoids_only
+    together = takes_one_reduction(step, target)
     find = _by_one_reduction if together else partial(_by_two_reductions, target)
     values, taps, indices = find(step, sources, greatest, by_index)
     some_empty = step.may_be_empty or any(cells.present is not None for _, cells in sources)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -19,7 +18,7 @@ from jaxpool._reductions.mergeable import Cells
 from jaxpool._reductions.pooling import Pooling
 from jaxpool._run.boundary import Layout, launch
 from jaxpool._staging.manual_axes import varying_together
-from jaxpool._staging.staged import checked_for_nan, staged_linear, through_hook, transposed
+from jaxpool._staging.staged import checked_for_nan, pinned, staged_linear, transposed
 from jaxpool._statistics.base import Statistic
 from jaxpool._types import Array, Pooled, PyTree
 from jaxpool._windows.base import Windows
@@ -76,10 +75,11 @@ def run(
 def prepare(
     target: Target, windows: Windows, cells: Cells, mask: jax.Array | None
 ) -> tuple[PyTree, Cells, jax.Array | None]:
-    """Gives every array x's pooled lengths, and lets the windows fill their borders."""
-    windows, weights, mask = jax.tree.map(
-        partial(through_hook, "hide_constant", target), (windows, cells.weights, mask)
-    )
+    """Gives every array x's pooled lengths, and lets the windows fill their borders.
+
+    It pins the arrays that say which cells count. The caller pins x and y, if it must.
+    """
+    windows, weights, mask = pinned(target, (windows, cells.weights, mask))
     windows, cells, mask = varying_together((windows, cells._replace(weights=weights), mask))
     # Widened first, so that the gradient of a 16-bit array that broadcasts adds up in float32.
     x, y, weights = jax.tree.map(widen, cells)
@@ -116,6 +116,9 @@ def _run(
     mask, empty, min_count, parameter = operands
     dtype, ndim = statistic.result_dtype(cells), cells.x.ndim
     default = statistic.default_empty(dtype)
+    if not statistic.reads_once:
+        x, y, parameter = pinned(target, (cells.x, cells.y, parameter))
+        cells = cells._replace(x=x, y=y)
     windows, cells, mask = prepare(target, given, cells, mask)
     shape = (*statistic.leading_shape, *windows.output_shape(cells.x.shape))
     if cells.x.size == 0 or math.prod(shape) == 0:

@@ -25,7 +25,7 @@ from jaxpool._reductions.mergeable import Cells
 from jaxpool._run.boundary import compile_as
 from jaxpool._run.pool import prepare
 from jaxpool._staging.manual_axes import varying_together
-from jaxpool._staging.staged import through_hook
+from jaxpool._staging.staged import fenced, pinned
 from jaxpool._types import PyTree
 from jaxpool._windows.sliding import SlidingWindows
 
@@ -67,7 +67,7 @@ def _fold(
 ) -> PyTree:
     dtype = x.dtype
     # Widened, so that a cell's gradients add up in float32.
-    windows, (x, *_), mask = prepare(target, windows, Cells(widen(x)), mask)
+    windows, (x, *_), mask = prepare(target, windows, Cells(widen(pinned(target, x))), mask)
     start = _first_state(apply, init, jnp.zeros_like(x, dtype, windows.output_shape(x.shape)))
     if x.size == 0:
         return aggregate(start)
@@ -169,7 +169,7 @@ def _visit(
         every = [tap for row in rows for tap in Slices(row).each_tap()]
         for first in range(0, taps, TAPS_PER_PASS):
             if first:  # XLA:CPU would compute a long chain again for each tap's gradient
-                state, x = jax.tree.map(partial(through_hook, "fence", target), (state, x))
+                state, x = fenced(target, (state, x))
             state = again(partial(take, every[first : first + TAPS_PER_PASS]))(state, (x, mask))
         return state
 

@@ -13,7 +13,7 @@ from jaxpool._planning.target import Target
 from jaxpool._reductions.mergeable import Cells
 from jaxpool._run.pool import Operands, run
 from jaxpool._staging.manual_axes import varying_together
-from jaxpool._staging.staged import staged_linear
+from jaxpool._staging.staged import pinned, staged_linear
 from jaxpool._statistics.base import Statistic
 from jaxpool._types import Pooled
 from jaxpool._windows.sliding import SlidingWindows
@@ -41,7 +41,7 @@ def from_samples(
     samples: jax.Array,
 ) -> Pooled:
     """`samples` has the axes that aren't pooled, and then one `u` per pooled axis."""
-    samples = lax.stop_gradient(widen(samples))
+    samples = widen(pinned(target, lax.stop_gradient(samples)))
     starts = [
         _starts(jnp.expand_dims(samples[..., number], dense.axes), sweep, size)
         for number, (sweep, size) in enumerate(zip(dense.sweeps, sizes, strict=True))

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpool._arrays.pinning import rounded_product
 from jaxpool._types import Number
 
 _NEAR_POINTS = 8  # points at least half a cell apart that can touch two neighbouring cells
@@ -57,7 +58,8 @@ class Line(abc.ABC):
             lax.broadcast_to_rank(x, k.ndim)
             for x in (self.start, self.spacing, self._last, jnp.asarray(self.points, k.dtype))
         )
-        at = start + (k + 0.5) * spacing
+        # Different loops find a point's cell and its weight, and must agree on its position.
+        at = start + rounded_product(k + 0.5, spacing)
         present = (at >= -1) & (at <= last + 1) & (k < points)
         at = jnp.where(at > last, last, jnp.where(at >= 0, at, 0))
         low, share = jnp.floor(at), 1 / jnp.maximum(points, 1)

@@ -15,7 +15,7 @@ from jaxpool._geometry import Dimension, Shape
 from jaxpool._planning.choices import indexes_flat, turn_dtype
 from jaxpool._planning.target import Target
 from jaxpool._staging.manual_axes import varying_together
-from jaxpool._staging.staged import staged_linear
+from jaxpool._staging.staged import pinned, staged_linear
 
 
 def place_values(
@@ -32,7 +32,8 @@ def place_values(
         return target.max_unpool(dimensions, at, x, backward, general)
 
     y, pair = jax.ShapeDtypeStruct(shape, values.dtype), (partial(run, False), partial(run, True))
-    return staged_linear("max_unpool", *pair, target, y, *varying_together((indices, values)))
+    operands = varying_together((pinned(target, indices), values))
+    return staged_linear("max_unpool", *pair, target, y, *operands)
 
 
 def _last_turns(

@@ -17,6 +17,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxpool._arrays.division import divide, per_part
 from jaxpool._arrays.integers import in_range
+from jaxpool._arrays.pinning import rounded_product
 from jaxpool._arrays.slicing import select
 from jaxpool._dtypes import mean_dtype, widened
 from jaxpool._geometry import Shape, ceil_div
@@ -35,7 +36,7 @@ from jaxpool._special.boxes import (
 )
 from jaxpool._special.interpolation import CellByCell, Line, PointByPoint
 from jaxpool._staging.manual_axes import varying_together
-from jaxpool._staging.staged import PerItem, staged_linear
+from jaxpool._staging.staged import PerItem, pinned, staged_linear
 from jaxpool._types import Number, PyTree
 
 
@@ -73,13 +74,14 @@ def roi_align(
     # A level with no cell gets one row, which no box reads.
     rows = [jnp.zeros_like(r, shape=(1, *r.shape[1:])) if r.size == 0 else r for r in rows]
 
+    levels, batch_indices = pinned(target, (levels, batch_indices))
     levels = (
         jnp.zeros(count, np.int32)
         if levels is None
         else in_range(levels, len(xs), np.dtype(np.int32))
     )
     table = jnp.stack([jnp.stack([jnp.asarray(s).astype(real) for s in scale]) for scale in scales])
-    corners, finite = scaled(boxes.astype(real), take_rows(table, levels))
+    corners, finite = pinned(target, scaled(boxes.astype(real), take_rows(table, levels)))
     images, found = images_of(batch_indices, xs[0], frame, count)
     lengths = tuple(tuple(x.shape[axis] for axis in frame.axes) for x in xs)
     usable = take_rows(jnp.array([0 not in level for level in lengths] + [False]), levels)
@@ -164,7 +166,7 @@ def _lines(sampling: _Sampling, target: Target, boxes: _Boxes) -> list[Line]:
         )
         side = end - start if sampling.aligned else jnp.where(end - start < 1, 1, end - start)
         width = divide(side, size)
-        start = start + lax.broadcasted_iota(dtype, (1, size), 1) * width
+        start = start + rounded_product(lax.broadcasted_iota(dtype, (1, size), 1), width)
         if sampling.samples is not None:
             count = sampling.samples[number]
             lines.append(PointByPoint(length, start, divide(width, count), count))

@@ -34,6 +34,7 @@ from jaxpool._special.boxes import (
     take_rows,
 )
 from jaxpool._staging.manual_axes import varying_together
+from jaxpool._staging.staged import pinned
 from jaxpool._types import PyTree
 
 FARTHEST = 2**29  # so that a side fits an int32
@@ -62,6 +63,7 @@ def roi_max(
     factors = jnp.stack([jnp.asarray(s).astype(real) for s in scale])[None]
     corners, finite = scaled(*lax.stop_gradient((boxes.astype(real), factors)))
     corners = jnp.clip(lax.round(corners), -FARTHEST, FARTHEST).astype(np.int32)
+    corners, batch_indices = pinned(target, (corners, batch_indices))
     images, found = images_of(batch_indices, x, frame, count)
 
     lengths, bins = tuple(x.shape[axis] for axis in frame.axes), _Bins(images, [], [])

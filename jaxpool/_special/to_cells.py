@@ -17,6 +17,7 @@ from jaxpool._reductions.mergeable import Cells
 from jaxpool._reductions.sums import read_by, window_spread
 from jaxpool._run.pool import prepare
 from jaxpool._staging.by_id import by_id
+from jaxpool._staging.staged import pinned
 from jaxpool._statistics.logsumexp import Exponentials, relative_total
 from jaxpool._types import PyTree
 from jaxpool._windows.base import Windows
@@ -48,7 +49,7 @@ def softmax_weights(
     dtype, axes, axis = mean_dtype(scores.dtype), segments.axes, min(segments.axes)
     if scores.size == 0:
         return jnp.zeros(scores.shape, dtype)
-    cells = Cells(scores.astype(widened(dtype)))
+    cells = Cells(pinned(target, scores).astype(widened(dtype)))
     segments, (scores, *_), mask = prepare(target, segments, cells, mask)
     scores = scores if mask is None else select(mask, scores, -np.inf)
     count = segments.output_shape(scores.shape)[axis]

@@ -99,6 +99,7 @@ def _lower(
         sharding=sharding,
         adds_in_float64=float64,
         drops_nan=CPU_DROPS_NAN if on_cpu else frozenset(),
+        keeps_barriers=not on_cpu,
     )
     with operation.settings():
         return mlir.lower_fun(functools.partial(operation.function, target))(context, *values)

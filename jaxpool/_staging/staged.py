@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxpool._dtypes import needs_x64
 from jaxpool._planning.target import Target
 from jaxpool._staging.primitive import Flat, Items, Operation, bind
-from jaxpool._types import PyTree
+from jaxpool._types import PyTree, T
 
 Linear: TypeAlias = Callable[[Target, PyTree, PyTree], PyTree]  # (target, constants, x) -> result
 
@@ -75,13 +75,23 @@ def staged_linear(
     return _run(name, function, target, results, (constants, x), per_item, **linear)
 
 
-def through_hook(name: str, target: Target, x: jax.Array) -> jax.Array:
-    """Passes x, and later its cotangent, through a hook of the target that changes no value."""
+def pinned(target: Target, arrays: T) -> T:
+    """`Target.pin` for each array, outside a staged operation. Their cotangents pass freely."""
 
-    def same(target: Target, _: None, x: jax.Array) -> jax.Array:
-        return getattr(target, name)(x)
+    def pin(x: jax.Array) -> jax.Array:
+        pair = (lambda target, _, x: target.pin(x)), (lambda target, _, cotangent: cotangent)
+        return staged_linear("pin", *pair, target, x, None, x)
 
-    return staged_linear(name, same, same, target, x, None, x)
+    return jax.tree.map(pin, arrays)
+
+
+def fenced(target: Target, arrays: T) -> T:
+    """`Target.fence` for each array and later for its cotangent, outside a staged operation."""
+
+    def fence(target: Target, _: None, x: jax.Array) -> jax.Array:
+        return target.fence(x)
+
+    return jax.tree.map(lambda x: staged_linear("fence", fence, fence, target, x, None, x), arrays)
 
 
 def checked_for_nan(y: jax.Array, target: Target) -> jax.Array:

@@ -26,6 +26,8 @@ class Statistic(abc.ABC):
     # Whether it picks cells. If not, absent cells hold 0 in all its arrays.
     picks_cells: ClassVar[bool] = False
     gives_indices: ClassVar[bool] = False
+    # Whether no two reads of x have to agree. Otherwise x, y and the parameter are pinned.
+    reads_once: ClassVar[bool] = False
     linear: ClassVar[bool] = False  # in x
     signed_weights: ClassVar[bool] = False  # whether they may be negative
 

@@ -23,6 +23,7 @@ class Blur(Statistic):
     complete: bool
 
     linear = True
+    reads_once = True
 
     def reduce(self, pooling: Pooling, cells: Cells, parameter: PyTree, dtype: np.dtype) -> Result:
         x, wide = cells.x, widened(dtype)

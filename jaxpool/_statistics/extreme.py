@@ -16,6 +16,7 @@ class Extreme(Statistic):
     greatest: bool = True
 
     picks_cells = True
+    reads_once = True  # the search for a winner's cell pins x itself
 
     def result_dtype(self, cells: Cells) -> np.dtype:
         return cells.x.dtype

@@ -15,6 +15,7 @@ from jaxpool._types import PyTree
 @dataclass(frozen=True)
 class Mean(Statistic):
     linear = True
+    reads_once = True
     count_padding: bool = False
 
     def reduce(self, pooling: Pooling, cells: Cells, parameter: PyTree, dtype: np.dtype) -> Result:

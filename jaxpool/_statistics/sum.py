@@ -14,6 +14,7 @@ from jaxpool._types import PyTree
 @dataclass(frozen=True)
 class Sum(Statistic):
     linear = True
+    reads_once = True
     signed_weights = True
 
     def result_dtype(self, cells: Cells) -> np.dtype:

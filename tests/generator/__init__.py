@@ -5,5 +5,6 @@
   `draw_long` draws long sums, and `families` lists all the ways to draw.
 - `oracle_windows` lists each window's cells, and `oracle_statistics` reduces such lists. `oracle`
   joins the two. They work in float64, and share no code with the package.
+- `draw_fused` and `check_fused` do both jobs for a pool that is jitted together with a layer.
 - `check` runs a call and compares. `worker` does that within a time limit.
 """

@@ -11,13 +11,15 @@ from tests.generator.families import FAMILIES
 from tests.generator.worker import Worker, fault_of
 from tests.targets import TARGETS
 
+USUAL_FAMILIES = ["small", "small", "second", "long", "fused"]
+
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m tests.generator", description=__doc__)
     add = parser.add_argument
     add("--minutes", type=float, default=0, help="by default, one seed is checked")
     add("--seed", type=int, default=random.randrange(10**9), help="the first one")
-    add("--family", nargs="+", choices=FAMILIES, default=["small", "small", "second", "long"])
+    add("--family", nargs="+", choices=FAMILIES, default=USUAL_FAMILIES)
     add("--target", choices=[*TARGETS, "onnx"], help="by default, each seed draws one")
     add("--limit", type=float, default=120, help="seconds for one draw (default: 120)")
     arguments = parser.parse_args(arguments)

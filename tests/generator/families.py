@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tests.generator.check import check
+from tests.generator.check_fused import check_fused
 from tests.generator.draw_calls import draw_call, draw_second
+from tests.generator.draw_fused import draw_fused
 from tests.generator.draw_long import draw_long
 from tests.generator.draw_models import check_model, draw_model
 from tests.targets import TARGETS
@@ -32,6 +34,7 @@ FAMILIES = {
         # How long a sum stays accurate depends on the backend, so it gets only its own plans.
         Family("long", draw_long, ("native",)),
         Family("large", partial(draw_call, large=True), (*["native"] * 3, "accelerator", "plain")),
+        Family("fused", draw_fused, ("native", "native", *TARGETS), check_fused),
         Family("onnx", draw_model, ("onnx",), check_model),
     )
 }

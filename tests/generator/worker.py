@@ -22,6 +22,11 @@ def fault_of(family, seed, target):
     return None
 
 
+def _set_up():
+    faulthandler.enable()
+    jax.config.update("jax_num_cpu_devices", 2)  # for the draws that are sharded
+
+
 class Worker:
     """Runs functions in another process, which it replaces after a stall or a crash."""
 
@@ -29,7 +34,7 @@ class Worker:
         self._start()
 
     def _start(self):
-        self.pool = multiprocessing.get_context("spawn").Pool(1, faulthandler.enable)
+        self.pool = multiprocessing.get_context("spawn").Pool(1, _set_up)
 
     def run(self, seconds, function, *arguments):
         try:
