@@ -6,7 +6,8 @@ Commands:
   gpu-traffic  counts kernels and bytes for an H100; needs the extra `traffic`, and no GPU
   gpu          times three suites on a GPU, and then runs `compare`. It needs only jax, numpy
                and torch
-  compare      checks one call of every function, and its gradient, against the CPU's result
+  compare      checks one call of every function, and its gradient, against the CPU's result, and
+               a share of the pools that are jitted together with a layer
   cliffs       draws calls of 10 and 100 MB, and lists those that cost out of proportion
 """
 
@@ -170,7 +171,7 @@ def _time(arguments: argparse.Namespace) -> tuple[list[Row], int]:
 
 
 def _compare(arguments: argparse.Namespace) -> int:
-    return agreement.compare(name for name in agreement.CALLS if _selected(arguments, name))
+    return agreement.compare(lambda name: _selected(arguments, name))
 
 
 def _gpu(arguments: argparse.Namespace) -> int:

@@ -1,8 +1,9 @@
-"""Runs one call of every function on JAX's default device and on the CPU, and compares them."""
+"""Checks values on JAX's default device: against the CPU's, and inside jitted networks."""
 
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,9 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from tests.every_function import CALLS, SMOOTH
+from tests.generator.check_fused import check_fused
+from tests.generator.draw_fused import TURNS, Fused, draw_fused
+from tests.generator.known_fused import KNOWN
 
 SHAPE = (2, 21, 38, 8)  # large enough for a GPU's threads to race, and for long sums
 TOLERANCES = {"float32": 1e-4, "bfloat16": 2**-6}  # as a share of the largest finite element
+FUSED = {f"fused: {name}": case for name, case in KNOWN.items()}
+FUSED |= {f"fused: seed {seed}": partial(draw_fused, seed) for seed in range(0, len(TURNS), 3)}
 
 
 def _inputs(name: str, dtype: str) -> dict[str, np.ndarray]:
@@ -52,13 +58,22 @@ def _assert_close(found: Any, expected: Any, tolerance: float) -> None:
     np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * largest)
 
 
-def compare(names: Iterable[str]) -> int:
-    """Prints each call that differs or fails, and returns how many did."""
-    calls = [(name, dtype) for name in names for dtype in TOLERANCES]
+def _fused_fault(name: str, case: Callable[[], Fused]) -> str | None:
+    try:
+        check_fused(case(), "native")
+    except Exception as error:
+        return f"{name}\n{''.join(traceback.format_exception_only(error))}"
+    return None
+
+
+def compare(selected: Callable[[str], bool]) -> int:
+    """Prints each check that fails, and returns how many did."""
+    checks = [partial(_fault, name, t) for name in filter(selected, CALLS) for t in TOLERANCES]
+    checks += [partial(_fused_fault, name, FUSED[name]) for name in filter(selected, FUSED)]
     failures = 0
     with ThreadPoolExecutor() as threads:  # the time goes into compiling
-        for fault in filter(None, threads.map(lambda call: _fault(*call), calls)):
+        for fault in filter(None, threads.map(lambda check: check(), checks)):
             failures += 1
             print(fault, flush=True)
-    print(f"{len(calls) - failures} of {len(calls)} calls agree with the CPU.", flush=True)
+    print(f"{len(checks) - failures} of {len(checks)} checks pass.", flush=True)
     return failures

@@ -63,7 +63,8 @@ def _add_up(axes: Sequence[int], target: Target, _: None, terms: jax.Array) -> j
         terms = functools.reduce(lax.add, chunks)
     for axis in sorted(axes):
         terms = written_out(terms).sum(axis, keepdims=True)
-    return terms
+    # Or the sum's library call may take in its readers, and write out their terms for the next sum.
+    return target.fence(terms)
 
 
 def _repeat(lengths: Mapping[int, int], target: Target, _: None, x: jax.Array) -> jax.Array:
@@ -113,8 +114,15 @@ class AccurateBins(_AccurateSums, GatheredBins):
 
 @dataclass(frozen=True)
 class AccurateWhole(_AccurateSums, Whole):
-    def fold(self, term: Term[T], combine: Combine[T], *arrays: PyTree, **named: PyTree) -> T:
-        found = super().fold(term, combine, *arrays, **named)
+    def fold(
+        self, term: Term[T], combine: Combine[T], identity: PyTree, *arrays: PyTree, **named: PyTree
+    ) -> T:
+        static = self.target.one_device and not any(sweep.symbolic for sweep in self.sweeps)
+        if combine is lax.max and static and not is_float(identity.dtype):
+            # XLA:CPU would write out the terms, as only floats have a fused reduction.
+            chunked = ChunkedWhole(self.sweeps, cast(CpuThresholds, self.target.thresholds).chunks)
+            return chunked.fold(term, combine, identity, *arrays, **named)
+        found = super().fold(term, combine, identity, *arrays, **named)
         # Without a fence, XLA simplifies the readers of a maximum in one way for a value and in
         # another for its gradient, and then computes the sums that they share twice.
         return self.target.fence(found) if combine is lax.max else found

@@ -14,7 +14,7 @@ from jaxpool._checks.sliding import Padding, PadMode
 from jaxpool._checks.windows import Window, parse_windows
 from jaxpool._errors import public
 from jaxpool._pools.common import check_and_pool
-from jaxpool._statistics.moments import Correlation, Covariance, StandardDeviation, Variance
+from jaxpool._statistics.deviations import Correlation, Covariance, StandardDeviation, Variance
 
 
 @public
@@ -38,7 +38,7 @@ def var_pool(
     """The variance of each window: `sum(w * (x - mean) ** 2) / (sum(w) - ddof)`.
 
     It is never negative, is exactly 0 for a constant window, and stays accurate when the values are
-    far from zero. Their squares must fit in float32, or in x's dtype if that is wider. Floating
+    far from zero. It is right wherever it fits the dtype, even if their squares don't. Floating
     input keeps its dtype, and integers give the default float. `empty` defaults to 0. The other
     arguments are those of [`max_pool`][jaxpool.max_pool].
 

@@ -98,5 +98,5 @@ def _backward(summaries: Summaries, every: PyTree, live: Live, cotangent: PyTree
 
     if not plan.is_one_reduction:
         every[-1] = target.fence(every[-1])
-    first = target.fence(statistic.finish_vjp(every[-1], cotangent, parameter))
-    return walk.backward(plan, target, first, spread, cotangent.dtype)[INPUT]
+    first = statistic.finish_vjp(every[-1], cotangent, parameter, summaries.differentiated)
+    return walk.backward(plan, target, target.fence(first), spread, cotangent.dtype)[INPUT]

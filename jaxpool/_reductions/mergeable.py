@@ -48,6 +48,10 @@ class Parts(abc.ABC, Generic[Summary]):
         """As `total`, for the greatest term or -inf. It has no derivative, and may skip NaN."""
 
     @abc.abstractmethod
+    def largest(self, value_of: Callable[[Summary], jax.Array]) -> jax.Array:
+        """As `greatest`, for the value of the greatest magnitude, with its sign, or else 0."""
+
+    @abc.abstractmethod
     def count(self, cells_in: Callable[[Summary], jax.Array]) -> jax.Array:
         """As `total`, for whole numbers with no derivative, which need no care against drift."""
 
@@ -84,8 +88,13 @@ class Mergeable(abc.ABC, Generic[Summary]):
         """Whether the window has a value. If not, it gives `empty` and passes no gradient."""
         raise NotImplementedError
 
-    def finish_vjp(self, whole: Summary, cotangent: jax.Array, parameter: PyTree) -> Cotangents:
-        """`finish`'s backward pass. Each field's cotangent has the result's whole shape."""
+    def finish_vjp(
+        self, whole: Summary, cotangent: jax.Array, parameter: PyTree, differentiated: bool
+    ) -> Cotangents:
+        """`finish`'s backward pass. Each field's cotangent has the result's whole shape.
+
+        `differentiated` says that JAX may differentiate the backward pass in turn.
+        """
         whole = jax.tree.map(lambda x: jnp.broadcast_to(x, cotangent.shape), whole)
         _, pull = jax.vjp(lambda whole: self.finish(whole, parameter), whole)
         return pull(cotangent)[0]._asdict()

@@ -5,6 +5,7 @@ A `custom_vjp` records which cell each window picked, and sends the window's cot
 
 import abc
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -124,9 +125,9 @@ def _as_recorded(
     cpu, accelerator = chosen.candidates
     on_cpu = target.name == cpu.name
     here, own = made_on_cpu == on_cpu, jax.jit(partial(follow, target))  # which is traced once
-    return target.shortcut(
-        lambda: here, own, lambda: lax.select(here, own(), follow(accelerator if on_cpu else cpu))
-    )
+    other = accelerator if on_cpu else cpu  # whose plan is needed, but none of its tuning
+    other = replace(accelerator, rule=other.rule, thresholds=other.thresholds, on_cpu=None)
+    return target.shortcut(lambda: here, own, lambda: lax.select(here, own(), follow(other)))
 
 
 def _backward(static: _Static, saved: PyTree, cotangent: Picked) -> tuple[jax.Array, None, None]:

@@ -114,6 +114,22 @@ class _PartsOfPass(Parts[PyTree]):
         lowest = np.array(-np.inf, self.summaries.problem.input.dtype)
         return self._fold(term, lax.max, lowest, lax.stop_gradient(per_window), lax.stop_gradient)
 
+    def largest(self, value_of: Callable[[PyTree], jax.Array]) -> jax.Array:
+        dtype = self.summaries.problem.input.dtype
+        if not self.summaries.target.portable:  # one maximum, of the bits with the sign moved last
+            bits = np.dtype(f"uint{8 * dtype.itemsize}")
+            last = 8 * dtype.itemsize - 1
+
+            def key(part: PyTree, _: None) -> jax.Array:
+                x = lax.bitcast_convert_type(value_of(part), bits)
+                return x << 1 | x >> last
+
+            best = self._fold(key, lax.max, np.zeros((), bits), None, lax.stop_gradient)
+            return lax.bitcast_convert_type(best >> 1 | best << last, dtype)
+        above = self.greatest(lambda part, _: value_of(part)).clip(0)
+        below = self.greatest(lambda part, _: -value_of(part))
+        return select(above >= below, above, -below)
+
     def total(self, term: PartsTerm[PyTree], per_window: PyTree = None) -> jax.Array:
         zero = np.zeros((), self.summaries.problem.input.dtype)
         return self._fold(term, lax.add, zero, per_window)

@@ -52,7 +52,7 @@ class LogSumExp(WithTemperature[Exponentials]):
         return whole.shift + parameter * jnp.log(jnp.where(whole.total == 0, 1, whole.total))
 
     def finish_vjp(
-        self, whole: Exponentials, cotangent: jax.Array, parameter: PyTree
+        self, whole: Exponentials, cotangent: jax.Array, parameter: PyTree, differentiated: bool
     ) -> Cotangents:
         return {"shift": cotangent}
 

@@ -1,6 +1,17 @@
-"""Variance, standard deviation, covariance and correlation, from moments about the mean."""
+"""Each window's mean and central moments, of one variable or two, and their gradient.
 
-from collections.abc import Callable
+`deviations.py` turns them into a variance, a covariance or a correlation. Two things keep them
+right over the whole range of a float:
+
+- Differences are taken from the *anchor*, which is one of the window's own values. So those of a
+  constant window are exactly 0, and a mean that is far larger than the spread costs no accuracy.
+- Very large or very small values are first divided by a *scale*, which is a power of two. It
+  follows from the window's *size*, its greatest magnitude, so every loop finds the same one.
+"""
+
+import abc
+import functools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, NamedTuple
@@ -14,209 +25,275 @@ from jaxpool._arrays.slicing import select
 from jaxpool._dtypes import common_dtype, mean_dtype
 from jaxpool._reductions.mergeable import Cells, Cotangents, Parts
 from jaxpool._statistics.base import MergedStatistic
+from jaxpool._statistics.scales import FOR_SQUARES, Scales
 from jaxpool._types import PyTree
-
-_MAGNIFIER = 2.0**20
 
 
 class Moments(NamedTuple):
-    """The moments of one or two variables, about a point near the mean of each.
-
-    They are averages and not sums, so that they fit wherever the squares do. A single cell has None
-    for its moments, which are 0.
+    """The summary of some cells. A single cell has None for its offsets and seconds, which are 0.
 
     Attributes:
         weight: The total weight.
-        centres: For each variable, the point.
-        firsts: For each variable, the average of `x - centre`.
-        seconds: For each pair of variables, the average product of those differences.
+        anchors: For each variable, one of its values. Without weights, that of the greatest
+            magnitude; with them, that of a heavy cell.
+        sizes: With weights, each variable's size, or -1 if there is no cell. A cell has 0, since
+            its anchor tells.
+        offsets: For each variable, half the distance from its anchor to its mean. All of it might
+            overflow.
+        seconds: For each pair of variables, the average product of their distances from their
+            means, over their scales.
     """
 
     weight: PyTree
-    centres: PyTree
-    firsts: PyTree
+    anchors: PyTree
+    sizes: PyTree
+    offsets: PyTree
     seconds: PyTree
+
+    def size(self, i: int) -> jax.Array:
+        if self.sizes is None:
+            return abs(self.anchors[i])
+        return self.sizes[i] + abs(self.anchors[i]) if self.seconds is None else self.sizes[i]
 
 
 @dataclass(frozen=True)
-class _OfMoments(MergedStatistic[Moments]):
+class OfMoments(MergedStatistic[Moments]):
+    """A statistic that follows from second moments."""
+
     weighted: bool
 
     pairs: ClassVar[tuple[tuple[int, int], ...]]  # whose second moments it needs
+    gradient_scales: ClassVar[Scales]  # in which its `curvatures` fit
+
+    @abc.abstractmethod
+    def curvatures(self, whole: Moments) -> dict[tuple[int, int], jax.Array]:
+        """For each `(i, j)`, how a cell's slope in variable `i` grows with its variable `j`.
+
+        The slope is for a share of 1, and the growth for one unit of `gradient_scales`.
+        """
+
+    @abc.abstractmethod
+    def slope_in_weight(self, whole: Moments) -> jax.Array:
+        """The slope in the weight of a cell that lies at the mean."""
+
+    @property
+    def variables(self) -> range:
+        return range(1 + max(map(max, self.pairs)))
 
     def result_dtype(self, cells: Cells) -> np.dtype:
         return mean_dtype(common_dtype(*(x.dtype for x in jax.tree.leaves((cells.x, cells.y)))))
 
     def empty_summary(self, dtype: np.dtype) -> Moments:
-        return Moments(0, jnp.finfo(dtype).min, 0, 0)
+        return Moments(0, 0, -1 if self.weighted else None, 0, 0)
 
     def summarize(self, cells: Cells) -> Moments:
-        return Moments(cells.weights, tuple(jax.tree.leaves((cells.x, cells.y))), None, None)
+        anchors = tuple(jax.tree.leaves((cells.x, cells.y)))
+        sizes = (jnp.zeros_like(cells.weights),) * len(anchors) if self.weighted else None
+        return Moments(cells.weights, anchors, sizes, None, None)
 
     def combine(self, parts: Parts[Moments], parameter: PyTree) -> Moments:
-        if self.weighted:
-            weight = parts.total(lambda part, _: part.weight)
-        else:
-            weight = parts.count(lambda part: part.weight)
-        unit, variables = 1 / _divisor(weight), range(1 + max(map(max, self.pairs)))
-        centres, firsts, scales = zip(
-            *(self._centre(parts, i, weight, unit) for i in variables), strict=True
+        whole = self._anchored(parts)
+        shares, offsets, means = _Shares.of(whole.weight, self.weighted), [], []
+        for i in self.variables:
+            anchor, factor = whole.anchors[i], FOR_SQUARES.reciprocal(whole.size(i))
+            # Halved already, so that the two sums share no product, which XLA would write out.
+            origin = _Origin(factor / 2, anchor * (factor / 2), None)
+            half = parts.total(partial(self._first, i), (shares, origin))
+            offsets.append(half * FOR_SQUARES.scale(whole.size(i)))
+            means.append(_Origin(factor, anchor * factor, offsets[i] * (2 * factor)))
+        seconds = (
+            parts.total(partial(self._second, number), (shares, {i: means[i] for i in pair}))
+            for number, pair in enumerate(self.pairs)
         )
-        seconds = []
-        for number, (i, j) in enumerate(self.pairs):
-            per_window = (unit, scales[i] * scales[j], centres[i], centres[j])
-            seconds.append(parts.total(partial(self._second, number), per_window) / per_window[1])
-        return Moments(weight, centres, firsts, tuple(seconds))
+        return whole._replace(offsets=tuple(offsets), seconds=tuple(seconds))
 
-    def _centre(self, parts: Parts[Moments], i: int, weight: jax.Array, unit: jax.Array) -> PyTree:
-        """One variable's centre and first moment, and a factor for its differences."""
-        # Starting from one of the values makes the centre of a constant window that very value.
-        start = parts.greatest(partial(self._start, i), weight == 0 if self.weighted else None)
-        start = jnp.maximum(start, jnp.finfo(start.dtype).min)
-        offset = parts.total(partial(self._first, i), (unit, start))
-        centre = lax.stop_gradient(start + offset)
-        if self.weighted:  # a value with a tiny weight may lie so far out that `offset` is rough
-            first = parts.total(partial(self._first, i), (unit, centre))
-        else:
-            first = offset - (centre - start)
-        # A cell's share of a tiny average would underflow. `offset` tells whether it is tiny.
-        scale = jnp.ones((1,) * centre.ndim, centre.dtype)
-        if parts.are_cells:
-            scale = select(abs(offset) >= 1 / _MAGNIFIER, scale, _MAGNIFIER)
-        return centre, first, scale
-
-    def _start(self, i: int, part: Moments, weightless: jax.Array) -> jax.Array:
-        """A part's centre, or -inf if it has no weight and another part of its window has."""
+    def _anchored(self, parts: Parts[Moments]) -> Moments:
+        """The weight, the anchors and the sizes."""
         if not self.weighted:
-            return part.centres[i]
-        # This sum fuses into a maximum, where a choice between the two would be written out.
-        zeros = jnp.zeros_like(part.weight)
-        return part.centres[i] + select((part.weight > 0) | weightless, zeros, -np.inf)
+            anchors = (parts.largest(lambda part, i=i: part.anchors[i]) for i in self.variables)
+            return Moments(parts.count(lambda part: part.weight), tuple(anchors), None, None, ())
+
+        def candidate(i: int, part: Moments, heaviest: jax.Array) -> jax.Array:
+            return _only((2 * part.weight >= heaviest) & (part.sizes[i] >= 0), part.anchors[i])
+
+        def size(i: int, part: Moments, weightless: jax.Array) -> jax.Array:
+            return _only((part.weight != 0) | weightless, part.size(i))
+
+        weight = parts.total(lambda part, _: part.weight)
+        heaviest = parts.greatest(lambda part, _: part.weight)
+        anchors = (parts.greatest(partial(candidate, i), heaviest) for i in self.variables)
+        return Moments(
+            select(weight != np.inf, weight, np.nan),  # or every share would be 0
+            tuple(select(anchor != -np.inf, anchor, 0) for anchor in anchors),
+            tuple(parts.greatest(partial(size, i), weight == 0).clip(-1) for i in self.variables),
+            None,
+            (),
+        )
+
+    def _finite(self, x: jax.Array) -> jax.Array:
+        """A weightless part may lie so far out that x overflows, and 0 times that is NaN."""
+        return x.clip(-jnp.finfo(x.dtype).max, jnp.finfo(x.dtype).max) if self.weighted else x
+
+    def _gap(self, i: int, part: Moments, origin: "_Origin") -> jax.Array:
+        """The scaled distance to the part's mean."""
+        gap = part.anchors[i] * origin.factor - origin.anchor
+        gap = gap if origin.offset is None else gap - origin.offset
+        gap = gap if part.offsets is None else gap + part.offsets[i] * (2 * origin.factor)
+        return self._finite(gap)
 
     def _first(self, i: int, part: Moments, per_window: PyTree) -> jax.Array:
-        """A part's term of a first moment, where `unit` is 1 over the window's weight."""
-        unit, centre = per_window
-        moved = part.weight * unit * (part.centres[i] - centre)
-        return moved if part.firsts is None else moved + self._share(part, unit) * part.firsts[i]
+        """A part's term of the offset, over the scale."""
+        shares, origin = per_window
+        term = shares(part.weight) * self._gap(i, part, origin)
+        if not self.weighted:
+            return term
+        own = part.anchors[i] if part.offsets is None else part.offsets[i]
+        term += lax.stop_gradient(own - own)  # an infinite cell spoils its windows, even weightless
+        return term if part.offsets is None else term + _of_no_weight(i, part, shares, origin)
 
     def _second(self, number: int, part: Moments, per_window: PyTree) -> jax.Array:
-        """A part's term of one second moment, times `scale`."""
-        (i, j), (unit, scale, *centres) = self.pairs[number], per_window
-        gap_i, gap_j = part.centres[i] - centres[0], part.centres[j] - centres[1]
-        if part.firsts is None:
-            return part.weight * unit * scale * gap_i * gap_j
-        own = part.seconds[number] + part.firsts[i] * gap_j + part.firsts[j] * gap_i
-        return part.weight * unit * gap_i * gap_j + self._share(part, unit) * own
+        """A part's term of one second moment."""
+        (i, j), (shares, origins) = self.pairs[number], per_window
+        gaps = {k: self._gap(k, part, origin) for k, origin in origins.items()}
+        if part.seconds is None:
+            return shares(part.weight) * gaps[i] * gaps[j]
+        ratios = {k: FOR_SQUARES.scale(part.size(k)) * origins[k].factor for k in origins}
+        own = part.seconds[number] * self._finite(ratios[i]) * self._finite(ratios[j])
+        if not self.weighted:
+            return shares(part.weight) * (gaps[i] * gaps[j] + own)
+        term = shares(part.weight) * gaps[i] * gaps[j] + shares(divisor(part.weight)) * own
+        sides = ((i, j), (j, i))
+        crossed = (_of_no_weight(a, part, shares, origins[a]) * gaps[b] for a, b in sides)
+        return functools.reduce(jnp.add, crossed, term)
 
-    def _share(self, part: Moments, unit: jax.Array) -> jax.Array:
-        """What turns a part's averages into its window's.
+    def finish_vjp(
+        self, whole: Moments, cotangent: jax.Array, parameter: PyTree, differentiated: bool
+    ) -> Cotangents:
+        """A cell's gradient is linear in its values, and that of its weight is quadratic.
 
-        A part of weight 0 has moments of 0, but they still pass on the gradient of its weights.
+        So the backward pass hands those polynomials down, each about the anchor of its own part:
+        `slopes` and `curvatures` for the cells, and `weight` for the constant term of the weights.
+
+        The slope at a weightless cell may overflow, and 0 times that is NaN. So it is dropped. A
+        second derivative needs it though, and then it is dropped only where `steep` is above 0.
         """
-        return (_divisor(part.weight) if self.weighted else part.weight) * unit
+        curvatures = self.curvatures(whole)
+        at_mean = {"curvatures": {k: cotangent * c for k, c in curvatures.items()}}
+        if self.weighted:
+            at_mean["weight"] = cotangent * self.slope_in_weight(whole)
+        gaps = self._in_units((-offset for offset in whole.offsets), whole)
+        found = at_mean | {"slopes": _slopes(at_mean, gaps)}
+        if self.weighted:
+            found["weight"] = self._weight_gradient(at_mean, gaps, whole)
+        if self.weighted and differentiated:
+            bound = jnp.minimum(whole.weight, 1) * 2.0**32
+            steep = functools.reduce(jnp.logical_or, (abs(c) > bound for c in curvatures.values()))
+            found["steep"] = jnp.broadcast_to(steep, cotangent.shape).astype(cotangent.dtype)
+        return found
 
     def combine_vjp(
         self, part: Moments, whole: Moments, cotangents: Cotangents, parameter: PyTree
     ) -> Cotangents:
-        unit = 1 / _divisor(whole.weight)
-        gaps = [a - b for a, b in zip(part.centres, whole.centres, strict=True)]
-        firsts = list(cotangents["firsts"])
-        of_weight = sum(gap * first for gap, first in zip(gaps, firsts, strict=True))
-        for (i, j), second in zip(self.pairs, cotangents["seconds"], strict=True):
-            firsts[i] += gaps[j] * second
-            firsts[j] += gaps[i] * second
-            of_weight += gaps[i] * (gaps[j] * second)
-        if part.firsts is None:
-            found = {"centres": tuple(part.weight * unit * first for first in firsts)}
-        else:
-            scaled = partial(jax.tree.map, partial(jnp.multiply, _divisor(part.weight) * unit))
-            found = {"firsts": scaled(tuple(firsts)), "seconds": scaled(cotangents["seconds"])}
-        return (
-            found | {"weight": cotangents["weight"] + of_weight * unit} if self.weighted else found
-        )
+        shares, found = _Shares.of(whole.weight, self.weighted), {}
+        anchors = zip(part.anchors, whole.anchors, strict=True)
+        gaps = self._in_units((own / 2 - anchor / 2 for own, anchor in anchors), whole)
+        if self.weighted:
+            found["weight"] = self._weight_gradient(cotangents, gaps, whole)
+        if (steep := cotangents.get("steep")) is not None:
+            sizes = (summary.size(i) for summary in (part, whole) for i in self.variables)
+            steep += sum((FOR_SQUARES.scale(size) != 1).astype(steep.dtype) for size in sizes)
+        if part.seconds is None:
+            slopes = _slopes(cotangents, gaps)
+            if self.weighted:
+                kept = part.weight != 0 if steep is None else (part.weight != 0) | (steep == 0)
+                slopes = [select(kept, slope, 0) for slope in slopes]
+            return found | {"anchors": tuple(shares(part.weight) * slope for slope in slopes)}
 
-    def central_moments(self, whole: Moments) -> list[jax.Array]:
-        """For each pair, the second moment about the mean itself."""
-        # The ratio is 1, but carries the derivative of the weight.
-        ratio = (
-            select(whole.weight != 0, whole.weight / _divisor(whole.weight), 1)
-            if self.weighted
-            else 1
-        )
-        moments = []
-        for (i, j), second in zip(self.pairs, whole.seconds, strict=True):
-            moment = second - whole.firsts[i] * (whole.firsts[j] / ratio)
-            if i == j:  # rounding may leave it below 0
-                moment -= lax.stop_gradient(jnp.minimum(moment, 0))
-            moments.append(moment)
-        return moments
+        share = shares(divisor(part.weight) if self.weighted else part.weight)
+        ratios = [self._ratio_of_units(i, part, whole) for i in self.variables]
+        found["slopes"] = _slopes(cotangents, gaps, lambda _, x: share * x)
+        found["curvatures"] = {
+            (i, j): share * curvature * ratios[j]
+            for (i, j), curvature in cotangents["curvatures"].items()
+        }
+        return found if steep is None else found | {"steep": steep}
 
+    def _in_units(self, half_gaps: Iterable[jax.Array], whole: Moments) -> list[jax.Array]:
+        """Twice these distances, in units of the window's `gradient_scales`."""
+        factors = (2 * self.gradient_scales.reciprocal(whole.size(i)) for i in self.variables)
+        return [self._finite(gap * factor) for gap, factor in zip(half_gaps, factors, strict=True)]
 
-@dataclass(frozen=True)
-class Covariance(_OfMoments):
-    ddof: float
-
-    pairs = ((0, 1),)
-
-    @property
-    def may_be_undefined(self) -> bool:
-        return self.weighted or self.ddof >= 1
-
-    def is_defined(self, whole: Moments) -> jax.Array:
-        return whole.weight > self.ddof
-
-    def finish(self, whole: Moments, parameter: PyTree) -> jax.Array:
-        return self._after_ddof(whole, self.central_moments(whole)[0], lambda share: share)
-
-    def _after_ddof(
-        self, whole: Moments, y: jax.Array, power: Callable[[jax.Array], jax.Array]
+    def _weight_gradient(
+        self, polynomial: Cotangents, gaps: list[jax.Array], whole: Moments
     ) -> jax.Array:
-        """y over a power of the share of the weight that is left after `ddof`."""
-        if not (self.weighted or self.ddof):
-            return y
-        left = (whole.weight - self.ddof) / _divisor(whole.weight)
-        return y / power(select(self.is_defined(whole), left, 1))
+        """The gradient of a weight `gaps` further on: each gap, times the slope halfway there."""
+        # The two share the division by the weight, so that neither leaves the range.
+        root = lax.rsqrt(abs(divisor(whole.weight)))
+        units = [self.gradient_scales.scale(whole.size(i)) for i in self.variables]
+        halfway = _slopes(polynomial, [gap / 2 for gap in gaps], lambda i, x: x * units[i] * root)
+        steps = zip(gaps, halfway, strict=True)
+        return polynomial["weight"] + sum(self._finite(root * gap) * slope for gap, slope in steps)
+
+    def _ratio_of_units(self, i: int, part: Moments, whole: Moments) -> jax.Array:
+        """The part's gradient scale over its window's.
+
+        A part of zeros has a scale of 1, in which a tiny window's curvature would overflow. Its
+        cells lie on its anchor, so a smaller ratio gives them the same slopes.
+        """
+        scales, size = self.gradient_scales, whole.size(i)
+        ratio = self._finite(scales.scale(part.size(i)) * scales.reciprocal(size))
+        fits = (part.weight == 0) | (size > jnp.finfo(size.dtype).tiny ** 0.4)
+        return select(fits, ratio, jnp.minimum(ratio, 1))
 
 
-@dataclass(frozen=True)
-class Variance(Covariance):
-    pairs = ((0, 0),)
+class _Origin(NamedTuple):
+    """A point to measure one variable from: `anchor + offset`, once values are times `factor`."""
+
+    factor: jax.Array
+    anchor: jax.Array
+    offset: jax.Array | None
 
 
-@dataclass(frozen=True)
-class StandardDeviation(Variance):
-    def finish(self, whole: Moments, parameter: PyTree) -> jax.Array:
-        # The variance itself may overflow.
-        return self._after_ddof(whole, _root(self.central_moments(whole)[0]), lax.sqrt)
+class _Shares(NamedTuple):
+    """Turns a weight into its share of a total. The reciprocal of a huge total would underflow."""
+
+    shrink: jax.Array | None
+    reciprocal: jax.Array
+
+    @staticmethod
+    def of(total: jax.Array, weighted: bool) -> "_Shares":
+        if not weighted:
+            return _Shares(None, 1 / divisor(total))
+        shrink = select(total > 1, jnp.full_like(total, 0.25), 1)
+        return _Shares(shrink, 1 / (divisor(total) * shrink))
+
+    def __call__(self, weight: jax.Array) -> jax.Array:
+        return (weight if self.shrink is None else weight * self.shrink) * self.reciprocal
 
 
-@dataclass(frozen=True)
-class Correlation(_OfMoments):
-    pairs = ((0, 0), (1, 1), (0, 1))
-
-    @property
-    def may_be_undefined(self) -> bool:
-        return True
-
-    def is_defined(self, whole: Moments) -> jax.Array:
-        xx, yy, xy = self.central_moments(whole)
-        return (whole.weight > 0) & (((xx != 0) & (yy != 0)) | (xy != xy))
-
-    def finish(self, whole: Moments, parameter: PyTree) -> jax.Array:
-        xx, yy, xy = self.central_moments(whole)
-        for variance in (xx, yy):
-            # The second factor is 1. Derivatives that go through it don't underflow on the way.
-            variance = jnp.where(variance == 0, 1, variance)
-            fixed = lax.stop_gradient(variance)
-            xy = xy / jnp.sqrt(fixed) / jnp.sqrt(variance / fixed)
-        return xy + lax.stop_gradient(xy.clip(-1, 1) - xy)
+def _slopes(
+    polynomial: Cotangents,
+    gaps: list[jax.Array],
+    scaled: Callable[[int, PyTree], PyTree] = lambda i, x: x,
+) -> list[jax.Array]:
+    """The slopes `gaps` further on. Their coefficients are `scaled` first, lest they overflow."""
+    slopes = [scaled(i, x) for i, x in enumerate(polynomial.get("slopes", [0] * len(gaps)))]
+    for (i, j), curvature in polynomial["curvatures"].items():
+        slopes[i] += scaled(i, curvature) * gaps[j]
+    return slopes
 
 
-def _divisor(weight: jax.Array) -> jax.Array:
-    """What turns a part's sums into its averages. It counts as a constant."""
-    return lax.stop_gradient(select(weight != 0, weight, 1))
+def divisor(weight: jax.Array) -> jax.Array:
+    """What turns a part's sums into its averages."""
+    return select(weight != 0, weight, 1)
 
 
-def _root(x: jax.Array) -> jax.Array:
-    """The square root, whose derivative at 0 is 0."""
-    return select(x != 0, lax.sqrt(select(x != 0, x, 1)), 0)
+def _only(condition: jax.Array, x: jax.Array) -> jax.Array:
+    """x, or else -inf. This sum fuses into a maximum, where a choice would be written out."""
+    return x + select(condition, jnp.zeros_like(condition, x.dtype), -np.inf)
+
+
+def _of_no_weight(i: int, part: Moments, shares: _Shares, origin: _Origin) -> jax.Array:
+    """Always 0. But the offset of a part that has no weight still moves with its cells' weights."""
+    spare = shares(divisor(part.weight) - part.weight)
+    return spare * part.offsets[i] * (2 * origin.factor)

@@ -53,7 +53,9 @@ class Softmax(WithTemperature[Attention]):
     def is_defined(self, whole: Attention) -> jax.Array:
         return whole.total != 0
 
-    def finish_vjp(self, whole: Attention, cotangent: jax.Array, parameter: PyTree) -> Cotangents:
+    def finish_vjp(
+        self, whole: Attention, cotangent: jax.Array, parameter: PyTree, differentiated: bool
+    ) -> Cotangents:
         return {"mean": cotangent}
 
     def combine_vjp(

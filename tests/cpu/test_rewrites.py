@@ -1,12 +1,15 @@
 """Each rewrite applies when it says it does, and changes no statistic's result."""
 
 import dataclasses
+from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import jaxpool as jp
+from jaxpool._cpu.scatter import scatter_in_steps
 from jaxpool._cpu.target import CPU
 from tests.generator.calls import Code
 from tests.generator.check import check
@@ -115,3 +118,14 @@ def test_fences_and_the_other_hooks_can_go(name, masked):
 def test_the_gradient_of_a_learned_array_runs_in_strips(name, learned, shape, axes):
     keywords = {"stride": (2, 1), "padding": 2, "options": {learned: Code(learned), "min_count": 3}}
     check(chosen_call(name, shape, axes, (4, 3), **keywords), "cpu-strips")
+
+
+@pytest.mark.parametrize("length", [64, 65, 67, 95])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_scatter_in_steps_takes_each_row_once(length, axis):
+    """Unless the steps divide the rows, the last one overlaps the one before."""
+    x = np.moveaxis(np.arange(1, 2 * length + 1, dtype=np.int32).reshape(length, 2), 0, axis)
+    ids = np.expand_dims(np.arange(length, dtype=np.int32), 1 - axis)
+    widen = partial(jnp.asarray, dtype=np.float32)
+    found = scatter_in_steps(12, jax.lax.scatter_add, 0, x, ids, axis, length, widen)
+    np.testing.assert_array_equal(found, x)

@@ -79,8 +79,8 @@ LAYERS = {
     "pool": _blurred,
     "pool, layer norm": lambda x, channels: _layer_norm(_blurred(x, channels), channels),
 }
-# XLA:CPU is known to round these differently from loop to loop, so they are drawn more often.
-_ROUNDS_UNEVENLY = ("tanh", "standardize", "standardize in float32", "cast", "scale") * 2
+# These are known to round unevenly in more places than the rest, and so are drawn more often.
+_ROUNDS_UNEVENLY = ("standardize", "standardize in float32") * 3
 READERS = {
     "nothing": lambda y: (),
     "mean": lambda y: y.mean(0),
@@ -211,7 +211,8 @@ _ANY_WINDOWS = ("max", "max_with_indices", "min", "median", "quantile", "avg", "
 _ANY_WINDOWS += ("logsumexp", "softmax", "std", "var", "corr")
 TURNS = [
     *((kind, name) for name in _ANY_WINDOWS for kind in (sliding, segments, ranges, bins, whole)),
-    *((sliding, name) for name in ("max", "max", "median", "fold")),
+    *((kind, name) for name in ("max", "max", "median") for kind in (sliding, segments, ranges)),
+    (sliding, "fold"),
     (segments, "segment_softmax"),
     (fractional, "max"),
     (fractional, "max_with_indices"),
@@ -238,7 +239,7 @@ def draw_fused(seed):
         derived = pick(rng, *[None] * 6, "where", own, weights)
     if derived in ("where", "weights"):
         options[derived] = Code(derived)
-    dtype = pick(rng, "bfloat16", "bfloat16", "float16", "float32", "float32")
+    dtype = pick(rng, *["bfloat16"] * 3, "float16", "float32", "float32")
     call = with_draws(rng, statistic, windows, options, dtype, pick(rng, *["vjp"] * 4, "jvp", None))
     within = pick(rng, None, None, None, "checkpoint", "sharding")
     layer, reader = pick(rng, *LAYERS, *_ROUNDS_UNEVENLY), pick(rng, *READERS)

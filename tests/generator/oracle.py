@@ -94,7 +94,9 @@ def expect_second(call, arrays, at, tangents):
             left, right = slope - below[name][1].value, above[name][1].value - slope
             change, kink = (left + right) / (2 * STEP), abs(left - right) / STEP
             slack = 1e-3 * abs(change) + 2 * kink + (30 + 3 / temperature) * slack
-            slack += 10 * TINY / temperature**2  # for a weight that XLA flushes to 0
+            # XLA flushes a subnormal weight to 0, and with it every derivative that it multiplies.
+            flushed = abs(slope) * temperature < 4 * TINY
+            slack += 10 * TINY / temperature**2 + flushed * abs(change)
         slopes[name] = places, Near(change, np.where(spoilt & (slope != 0), np.inf, slack))
     return expected._replace(slopes=slopes)
 

@@ -116,56 +116,69 @@ def _gaps(cells, x):
     return gaps, abs(gaps) + np.where(w > 0, *spreads)
 
 
-def _unfit(cells):
-    """Each square must fit float32."""
-    return (
-        sum((np.isfinite(x) & (x**2 > HUGE)).any(1, keepdims=True) for x in (cells.x, cells.y)) > 0
-    )
+def _out_of_scale(cells):
+    """The weightless cells of the windows whose squares don't fit float32, under any one scale.
+
+    Only the slopes in those cells' own weights are not promised.
+    """
+
+    def spans_too_much(x):
+        least = np.where((cells.weights != 0) & (x != 0), abs(x), 1).min(1, keepdims=True)
+        return abs(x).max(1, keepdims=True) / least.clip(max=1) > HUGE**0.5
+
+    return (cells.weights == 0) & (spans_too_much(cells.x) | spans_too_much(cells.y))
 
 
-def covariance(cells, ddof=0):
-    w, weight = cells.weights, _total(cells.weights)
-    (gx, reach_x), (gy, reach_y), divisor = (
-        _gaps(cells, cells.x),
-        _gaps(cells, cells.y),
-        weight - ddof,
-    )
+def covariance(cells, ddof=0, least=TINY):
+    """A result below `least` is flushed to 0."""
+    w, weight, count = cells.weights, _total(cells.weights), _total(cells.present)
+    (gx, reach_x), (gy, reach_y) = _gaps(cells, cells.x), _gaps(cells, cells.y)
+    divisor = weight - ddof
     value, size = _total(w * gx * gy) / divisor, np.sqrt(_total(w * gx**2) * _total(w * gy**2))
-    flushed = 8 * TINY * weight / divisor * (size > 0)
+    flushed = 8 * least * weight / divisor * (size > 0)
     # A tiny difference is flushed to 0 before it meets a large one.
-    flushed += 8 * TINY * _total(w * (reach_x + reach_y)) / divisor * _total(cells.present)
-    slack = _unless(_unfit(cells), POWERS * size / divisor + flushed)
-    wild = _unfit(cells) | ~(size / divisor < HUGE / 8)
+    flushed += 8 * TINY * _total(w * (reach_x + reach_y)) / divisor * count
+    slack = POWERS * size / divisor + flushed
 
     def slope(gaps, reach):
-        error = w * (POWERS * reach + 8 * TINY * _total(cells.present)) / divisor
-        return Near(w * gaps / divisor, _unless(wild, error))
+        # Where a gap is near the greatest float, the variance is far beyond it.
+        unfit = (least > 0) & (w > 0) & (reach > HUGE / 1000)
+        error = w * (POWERS * reach + 8 * TINY * count) / divisor
+        return Near(w * gaps / divisor, _unless(unfit, error))
 
-    in_weights = _unless(wild, (POWERS * reach_x * reach_y + 8 * TINY + slack) / divisor)
+    error = POWERS * reach_x * reach_y + 8 * least + 8 * TINY * (reach_x + reach_y) + slack
     slopes = {"x": slope(gy, reach_y), "y": slope(gx, reach_x)}
-    slopes["weights"] = Near((gx * gy - value) / divisor, in_weights)
+    # The slope in a weight is a difference of two terms, and each must fit.
+    unfit = (reach_x * reach_y + size / divisor) / divisor > HUGE / 8
+    error = _unless(unfit & (least > 0), error / divisor)
+    slopes["weights"] = Near((gx * gy - value) / divisor, error)
     return Reduced(Near(value, slack), slopes, divisor > 0)
 
 
-def variance(cells, ddof=0):
-    value, slopes, defined, _ = covariance(cells, ddof)
+def variance(cells, ddof=0, least=TINY):
+    value, slopes, defined, _ = covariance(cells, ddof, least)
     return Reduced(value, slopes | {"x": Near(*(2 * a for a in slopes["x"]))}, defined)
 
 
 def correlation(cells):
-    share = cells.weights / _total(cells.weights)
+    weight = _total(cells.weights)
+    share = cells.weights / weight
     (gx, reach_x), (gy, reach_y) = _gaps(cells, cells.x), _gaps(cells, cells.y)
     sx, sy = (np.sqrt(_total(share * gaps**2)) for gaps in (gx, gy))
     u, v, far = gx / sx, gy / sy, reach_x / sx + reach_y / sy
     r, spoilt = _total(share * u * v), np.isnan(sx + sy)
-    free = _unfit(cells) | (sx > 0) & (sx**2 < TINY / POWERS) | (sy > 0) & (sy**2 < TINY / POWERS)
-    weight, wild = _total(cells.weights), free | (np.maximum(sx, sy) > 1e15)
-    wild = wild | (_total(cells.present * (np.maximum(abs(u), abs(v)) > 1e18)) > 0) & (sx * sy > 0)
+    # Differences below TINY are flushed to 0.
+    free = (sx > 0) & (sx < 8 * TINY / POWERS) | (sy > 0) & (sy < 8 * TINY / POWERS)
+    # The slope in a weight of 0 follows from that cell's slopes in x and y for a weight of 1.
+    least = np.minimum(sx, sy)
+    steep = (least**2 < TINY / POWERS) & (far / least / weight.clip(max=1) > HUGE / 2**30)
+    steep = steep & (share == 0) | _out_of_scale(cells)
     slopes = {
-        "x": Near(share * (v - r * u) / sx, _unless(wild, 4 * POWERS * share * far / sx)),
-        "y": Near(share * (u - r * v) / sy, _unless(wild, 4 * POWERS * share * far / sy)),
+        "x": Near(share * (v - r * u) / sx, _unless(free, 4 * POWERS * share * far / sx)),
+        "y": Near(share * (u - r * v) / sy, _unless(free, 4 * POWERS * share * far / sy)),
         "weights": Near(
-            (u * v - r * (u**2 + v**2) / 2) / weight, _unless(wild, 4 * POWERS * far**2 / weight)
+            (u * v - r * (u**2 + v**2) / 2) / weight,
+            _unless(free | steep, 4 * POWERS * far**2 / weight),
         ),
     }
     defined = (weight > 0) & ((sx > 0) & (sy > 0) | spoilt | free)
@@ -173,18 +186,20 @@ def correlation(cells):
 
 
 def deviation(cells, ddof=0):
-    (squared, slack), slopes, defined, _ = variance(cells, ddof)
+    """It is right even where the variance doesn't fit."""
+    (squared, slack), slopes, defined, _ = variance(cells, ddof, least=0)
     y = np.sqrt(squared)
     lost = (squared > 0) & (slack > squared / 2)
 
-    def chained(slope):
+    def chained(name, slope):
         value = np.where(y == 0, 0, slope.value / (2 * y))
         error = np.where(y == 0, 0, slope.slack / (2 * y) + abs(value) * slack / squared)
-        return Near(value, _unless(lost | np.isinf(slope.slack), error))
+        # The slope in a weight is a difference of terms, and each must fit.
+        unfit = name == "weights" and (error > POWERS * HUGE / 8) | _out_of_scale(cells) & (y > 0)
+        return Near(value, _unless(lost | unfit, error))
 
-    error = np.where(y == 0, 0, np.minimum(slack / y, np.sqrt(slack)))
-    value = Near(y, _unless(np.isinf(slack), error))
-    return Reduced(value, {name: chained(slope) for name, slope in slopes.items()}, defined)
+    value = Near(y, np.where(y == 0, 0, np.minimum(slack / y, np.sqrt(slack))))
+    return Reduced(value, {name: chained(name, slope) for name, slope in slopes.items()}, defined)
 
 
 def _power_mean(x, p, count):

@@ -28,6 +28,23 @@ def test_unpooling_adds_in_the_values_dtype(values, expected):
     assert (found.dtype, found.tolist()) == (values.dtype, expected)
 
 
+@pytest.mark.parametrize(
+    "placing",
+    [
+        {"window": 2, "stride": 3},
+        {"window": 3, "stride": 3, "padding": [(0, 1)], "footprint": np.array([True, True, False])},
+        {"window": jp.Segments([0, 0, -1, 1, 1], 2)},
+        {"window": jp.Ranges([0, 3], [2, 5])},
+    ],
+)
+@pytest.mark.parametrize(
+    ("where", "expected"), [(None, [3, 3, -1, 7, 7]), (np.arange(5) < 4, [3, 3, -1, 7, -1])]
+)
+def test_a_cell_is_empty_if_it_is_masked_or_in_no_window(placing, where, expected):
+    found = jp.unpool([3, 7], shape=(5,), **placing, axes=0, where=where, empty=-1)
+    assert found.tolist() == expected
+
+
 def test_many_ranges_over_one_cell_do_not_drift():
     found = jp.unpool(
         np.full(50_000, 0.1, np.float32), jp.Ranges(0, np.full(50_000, 2)), (3,), axes=0

@@ -1,5 +1,6 @@
 """The programs that each platform gets, and their export."""
 
+import itertools
 import re
 from dataclasses import replace
 from functools import partial
@@ -43,10 +44,66 @@ def test_accelerators_get_no_scatter_and_no_fence(name, platform):
     assert FENCE not in text
     assert "f64" not in text
     assert not set(operations(text)) & {"select_and_scatter", "case"}
-    # Under JAX_REMAT3, JAX puts a barrier of its own on a checkpoint within a loop.
-    assert "optimization_barrier" not in operations(text) or name == "long_fold"
     if name in SLIDING or name.startswith(("adaptive", "global")):
         assert "scatter" not in operations(text)
+
+
+@pytest.mark.parametrize("name", ["max", "min", "sum", "avg", "blur", "global_max", "adaptive_avg"])
+def test_a_layer_can_fuse_into_a_pool_that_reads_it_once(name):
+    assert not re.search(r"optimization_barrier.*xf32>", program(CALLS[name], "cuda"))
+
+
+@pytest.mark.parametrize("name", ["indices", "segment_max", "median", "std", "softmax"])
+def test_an_accelerator_pins_an_input_that_it_reads_twice(name):
+    assert re.search(r"optimization_barrier.*2x16x16x8xf32>", program(CALLS[name], "cuda"))
+
+
+@pytest.mark.parametrize(
+    "platforms",
+    [each for n in (1, 2) for each in itertools.combinations(("cpu", "cuda", "rocm", "tpu"), n)],
+    ids="-".join,
+)
+def test_float64_needs_every_platform_of_the_program_to_have_it(platforms):
+    x, ids = np.ones((2000, 2), np.float32), np.arange(2000) % 50
+    traced = jax.jit(partial(jp.segment_sum_pool, count=50)).trace(x, ids)
+    text = traced.lower(lowering_platforms=platforms).as_text()
+    assert ("f64" in text) == (set(platforms) <= {"cpu", "cuda"})
+
+
+def lowered_for(platform, function, *arguments):
+    """Runs here what another platform would run."""
+    unchecked = [export.DisabledSafetyCheck.platform()]
+    exported = export.export(jax.jit(function), platforms=[platform], disabled_checks=unchecked)
+    return exported(*arguments).call(*arguments)
+
+
+@pytest.mark.parametrize("platforms", [("cpu", "cuda"), ("cuda", "cpu")], ids="-".join)
+@pytest.mark.parametrize(
+    "placing",
+    [
+        {"window": (5, 5), "stride": 1, "padding": 2},
+        {"window": (3, 3), "stride": 2, "padding": 1},
+        {"window": 200, "stride": 1, "axes": 1},
+        {"window": jp.Ranges([0, 7, 30], [300, 290, 45]), "axes": 1},
+    ],
+    ids=["5x5", "3x3", "long", "ranges"],
+)
+@pytest.mark.sampled(3)
+def test_the_backward_pass_may_run_on_another_platform(placing, platforms):
+    pool, x = partial(jp.max_pool, **placing), tied(RNG, (1, 300, 6, 2))
+    y, pull = jax.vjp(pool, x)
+    saved = lowered_for(platforms[0], lambda x: jax.tree.leaves(jax.vjp(pool, x)[1]), x)
+
+    def backward(saved, cotangent):
+        return jax.tree.structure(pull).unflatten(saved)(cotangent)
+
+    assert_close(lowered_for(platforms[1], backward, saved, y), pull(y))
+
+
+def test_one_program_holds_no_choice_of_platform():
+    pool = partial(jp.max_pool, window=(5, 5), stride=1, padding=2)
+    step = jax.jit(jax.vmap(partial(train, pool)))
+    assert "conditional" not in step.lower(tied(RNG, (2, 6, 6, 8))).compile().as_text()
 
 
 def test_only_the_cpu_gets_its_workarounds():

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -39,3 +40,40 @@ def test_x_broadcasts_against_y_and_their_dtypes_promote():
     x, y = np.array([[1], [3]], np.uint8), jnp.array([[1, 5], [3, 1]], jnp.bfloat16)
     found = jp.cov_pool(x, y, 2, axes=0, weights=np.ones((1, 2), np.float32))
     assert (found.dtype, found.tolist()) == (jnp.bfloat16, [[1, -2]])
+
+
+@pytest.mark.parametrize("far", [1e15, 1e30, -3e38])
+@pytest.mark.parametrize("pool", [jp.var_pool, jp.std_pool, jp.cov_pool, jp.corr_pool])
+@pytest.mark.parametrize("window", [None, jp.Ranges(0, 5)], ids=["whole", "ranges"])
+@pytest.mark.sampled(7)
+def test_a_weightless_cell_may_hold_any_finite_value(window, pool, far, target):
+    x, weights = np.array([1, 2, 4, 7, far], np.float32), np.array([1, 2, 1, 1, 0], np.float32)
+    x[:4] *= 1e-9
+
+    def pooled(x, weights):
+        arrays = (x,) if pool in (jp.var_pool, jp.std_pool) else (x, weights)
+        return pool(*arrays, window, axes=0, weights=weights)
+
+    y, gradient = train(partial(pooled, weights=weights), x)
+    expected, alone = train(partial(pooled, weights=weights[:4]), x[:4])
+    np.testing.assert_allclose(y, expected, rtol=1e-5)
+    np.testing.assert_allclose(gradient, [*alone, 0], rtol=1e-4)
+
+
+def test_a_weight_of_0_has_a_mixed_second_derivative():
+    x, weights = jnp.array([1.0, 2, 4, 9]), jnp.array([1.0, 2, 1, 0])
+
+    def plain(x, weights):
+        return jnp.average((x - jnp.average(x, weights=weights)) ** 2, weights=weights)
+
+    def ours(x, weights):
+        return jp.var_pool(x, jp.Ranges(0, 4), axes=0, weights=weights)[0]
+
+    assert_close(*(jax.jit(jax.jacfwd(jax.grad(f), 1))(x, weights) for f in (ours, plain)))
+
+
+def test_the_slope_in_a_huge_weight_of_a_tiny_window():
+    x, weights = np.float32([5e-16, -6e-16]), np.float32([2e20, 1e20])
+    pool = partial(jp.std_pool, x, jp.Ranges(0, 2), axes=0)
+    found = jax.jvp(lambda weights: pool(weights=weights), (weights,), (np.float32([0, 1]),))[1]
+    assert_close(np.float64(found) * 1e37, [8.6424], 1e-4)

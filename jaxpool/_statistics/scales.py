@@ -1,0 +1,46 @@
+"""Powers of two that bring very large and very small values nearer to 1."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from jaxpool._arrays.slicing import select
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Chooses a scale by the size of some values. It is 1 for ordinary sizes, and for a size of 0.
+
+    The choice is a few comparisons, which every loop makes alike and every converter knows.
+
+    Attributes:
+        steps: Pairs of exponents for float32, from the inside out: past the first, the scale is the
+            second. Those of float64 are 8 times as large, as its range is.
+    """
+
+    steps: tuple[tuple[int, int], ...]
+
+    def scale(self, size: jax.Array) -> jax.Array:
+        return self._power(size, 1)
+
+    def reciprocal(self, size: jax.Array) -> jax.Array:
+        return self._power(size, -1)
+
+    def root(self, size: jax.Array) -> jax.Array:
+        return self._power(size, 0.5)
+
+    def _power(self, size: jax.Array, power: float) -> jax.Array:
+        stretch, found = jnp.finfo(size.dtype).maxexp // 128, jnp.ones((1,) * size.ndim, size.dtype)
+        for bound, exponent in self.steps:
+            limit = 2.0 ** (bound * stretch)
+            within = size <= limit if bound > 0 else (size >= limit) | (size <= 0)
+            found = select(within, found, 2.0 ** (power * exponent * stretch))
+        return found
+
+
+# Differences then lie from 2**-48 to 2**62, unless they are 0, so their squares fit with room.
+FOR_SQUARES = Scales(((-24, -84), (61, 68)))
+# Every size comes within a factor of 2**30 of 1.
+NEAR_ONE = Scales(((-24, -48), (-72, -96), (24, 48), (72, 96), (112, 124)))
+UNSCALED = Scales(())
