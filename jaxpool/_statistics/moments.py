@@ -227,10 +227,10 @@ class OfMoments(MergedStatistic[Moments]):
         self, polynomial: Cotangents, gaps: list[jax.Array], whole: Moments
     ) -> jax.Array:
         """The gradient of a weight `gaps` further on: each gap, times the slope halfway there."""
-        # The two share the division by the weight, so that neither leaves the range.
+        # Each factor comes in two halves, so that no product on the way leaves the range.
         root = lax.rsqrt(abs(divisor(whole.weight)))
-        units = [self.gradient_scales.scale(whole.size(i)) for i in self.variables]
-        halfway = _slopes(polynomial, [gap / 2 for gap in gaps], lambda i, x: x * units[i] * root)
+        halves = [self.gradient_scales.root(whole.size(i)) * lax.sqrt(root) for i in self.variables]
+        halfway = _slopes(polynomial, [g / 2 for g in gaps], lambda i, x: x * halves[i] * halves[i])
         steps = zip(gaps, halfway, strict=True)
         return polynomial["weight"] + sum(self._finite(root * gap) * slope for gap, slope in steps)
 
