@@ -170,12 +170,14 @@ def _window_faults(call, arrays, run, y, slack, doubt):
         if call.statistic == "corr" and (abs(y[y != EMPTY] - 1) > 1e-4).any():
             yield "An array's correlation with itself is not 1."
     if call.statistic == "fold":
-        expected = np.array([values.max() for values in held])
+        expected, error = np.array([values.max() for values in held]), 0
     else:
-        expected = expect(call, arrays, np.unravel_index(chosen, call.windows.result)).value.value
+        expected, error = expect(call, arrays, np.unravel_index(chosen, call.windows.result)).value
     # A norm grows with its window, and a variance with the square of its cells.
     grown = {"lp": np.sqrt([len(own) for own in cells]), "var": 4 * max(abs(h).max(), 1)}
-    wrong = abs(y - expected) > slack * grown.get(call.statistic, 1) + 4 * doubt * abs(expected)
+    wrong = abs(y - expected) > slack * grown.get(call.statistic, 1) + error + 4 * doubt * abs(
+        expected
+    )
     if call.statistic != "corr" and wrong.any():
         yield f"{wrong.sum()} values are wrong, such as {y[wrong][0]} for {expected[wrong][0]}."
 
