@@ -27,7 +27,7 @@ from jaxpool._pools.shapes import output_lengths, output_shape
 from jaxpool._pools.smooth import gem_pool, logsumexp_pool, softmax_pool
 from jaxpool._pools.unpool import max_unpool, unpool
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Bins",

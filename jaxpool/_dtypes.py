@@ -93,3 +93,12 @@ def saturated(value: Any) -> Any:
         if bounds.bits < 8 * value.dtype.itemsize:
             return value.clip(bounds.min, bounds.max)
     return value
+
+
+def would_wrap(value: Any) -> int | None:
+    """One of a NumPy array's integers that doesn't fit the dtype that JAX will give it, if any."""
+    if not (isinstance(value, np.ndarray | np.integer) and value.dtype.kind in "iu" and value.size):
+        return None
+    bounds = np.iinfo(jax.dtypes.canonicalize_dtype(value.dtype))
+    ends = (int(value.max()), int(value.min())) if bounds.bits < 8 * value.dtype.itemsize else ()
+    return next((end for end in ends if not bounds.min <= end <= bounds.max), None)

@@ -32,7 +32,9 @@ def _register(kind: type[T]) -> type[T]:
         return children, tuple(getattr(window, name) for name in static)
 
     def unflatten(fixed: tuple[Any, ...], children: Any) -> T:
-        return kind(**dict(zip([*static, *arrays], [*fixed, *children], strict=True)))
+        window = object.__new__(kind)
+        vars(window).update(zip([*static, *arrays], [*fixed, *children], strict=True))
+        return window
 
     jax.tree_util.register_pytree_with_keys(kind, flatten, unflatten)
     return kind
@@ -75,10 +77,10 @@ class Bins:
 class Segments:
     """A `window` that groups the elements by an id, such as the graph that each node belongs to.
 
-    The result has one output for each id from 0 to `count - 1`. Unless the pool is given `axes`, it
-    pools axis 0. Several pooled axes merge into one axis of segments, which stands where the
-    leftmost of them was: pooling axes 1 and 2 of `(batch, height, width, channels)` gives
-    `(batch, count, channels)`.
+    The result has one output for each id from 0 to `count - 1`. If the ids vary along axis 0 alone,
+    that is the pooled axis by default; other ids need the pool's `axes`. Several pooled axes merge
+    into one axis of segments, which stands where the leftmost of them was: pooling axes 1 and 2 of
+    `(batch, height, width, channels)` gives `(batch, count, channels)`.
 
     Attributes:
         ids: The segment of each element, as integers that needn't be sorted and may be traced. An
@@ -121,6 +123,7 @@ class Ranges:
 
     starts: Listed
     stops: Listed
+    _rows: int | None = field(default=None, init=False, repr=False, metadata={"static": True})
 
     @staticmethod
     @public
@@ -134,14 +137,17 @@ class Ranges:
     ) -> Ranges:
         """A range for each row: the rows of its group that pandas' `rolling` would read.
 
+        A pool refuses these ranges on an axis that has another number of rows.
+
         Args:
             span: With `times`, a length of time: a `timedelta` for timestamps, or a number for
                 numbers. Without, a number of rows.
             times: Each row's time. Within a group they may repeat, but must not decrease. They are
-                compared exactly, in NumPy, so with `times` no argument may be traced.
-            groups: Each row's label, of any type. A group is a run of equal labels, so sort the
-                rows by label first. A label that comes back starts a new group, or with `times`
-                is an error. Without `times`, the labels may be traced.
+                compared in NumPy, so with `times` no argument may be traced. Timestamps and whole
+                numbers are exact, and a float within rounding of a window's end lies on that end.
+            groups: Each row's label, of any type. Sort the rows by label first: a label that is
+                missing or comes back is an error, but for negative integers, which mark padding.
+                Without `times`, the labels may be traced, and then each run of them is a group.
             closed: Which ends count: `"right"`, `"left"`, `"both"` or `"neither"`. By default, the
                 row at time `t` gets the times in `(t - span, t]`, up to itself. An open right end
                 leaves out every row at time `t`.
@@ -153,4 +159,6 @@ class Ranges:
             >>> print(jp.sum_pool(jnp.array([1, 2, 4, 8, 16]), two_days, axes=0))
             [ 1  2  6  8 24]
         """
-        return Ranges(*rolling_ends(span, times, groups, closed, center))
+        ranges = Ranges(*rolling_ends(span, times, groups, closed, center))
+        object.__setattr__(ranges, "_rows", np.shape(ranges.starts)[0])
+        return ranges

@@ -18,10 +18,10 @@ PAGES = {
     page.name: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
 BLOCK = re.compile(r"(?ms)^```(python|pycon)\n(.*?)^```")
-OTHER_LIBRARY = re.compile(r"(?m)^(?:import|from) (?:equinox|flax|jax2onnx|onnxruntime)\b")
+OTHER_LIBRARY = re.compile(r"(?m)^(?:import|from) (?:equinox|flax|jax2onnx|onnxruntime|pandas)\b")
 
 FIRST_PAGES = ["README.md", "getting-started.md", "semantics.md", "design.md"]
-WITH_PEERS = ["converters.md", "recipes.md"]  # which tests/peers runs whole
+WITH_PEERS = ["converters.md", "porting.md", "recipes.md"]  # which tests/peers runs whole
 
 
 @pytest.fixture(autouse=True)

@@ -56,7 +56,7 @@ def test_the_version():
 
 
 # Each layer imports only from itself and from those before it.
-LAYERS = ["_types", "_errors", "_dtypes", "_geometry", "_arrays"]
+LAYERS = ["_types", "_errors", "_inputs", "_dtypes", "_geometry", "_arrays"]
 LAYERS += ["_kernels", "_planning", "_passes"]
 LAYERS += ["_staging", "_ranking", "_windows", "_cpu", "_reductions", "_statistics", "_run"]
 LAYERS += ["_special", "_rolling", "_kinds", "_checks", "_pools", "__init__"]
@@ -131,7 +131,7 @@ def signatures():
 
 
 def test_every_released_signature_is_kept():
-    """The file may only gain lines, and a line only keywords with defaults."""
+    """A change to a line of the file that breaks a call needs its upgrade step in the changelog."""
     pinned = (Path(__file__).with_name("data") / "signatures.txt").read_text().splitlines()
     assert list(signatures()) == pinned
 

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
-from jaxpool._dtypes import saturated
+from jaxpool._dtypes import is_float, saturated, would_wrap
 from jaxpool._errors import BadTypeError, BadValueError
 from jaxpool._geometry import Shape
+from jaxpool._inputs import converted, unwrapped
 from jaxpool._kinds import Segments
 
 # Hints for dtype object, which NumPy gives to labels, to flags with gaps and to mixed tables.
@@ -22,24 +23,12 @@ _POLE = -5e-8  # just below the cosine of 90 degrees in float32
 _POLAR_ROUNDING = 1e-4  # the same share near a pole, where even the largest area is small
 
 
-def unwrapped(value: object) -> Any:
-    """The array behind anything that holds one, such as Flax's `nnx.Param` or a pandas Series."""
-    if isinstance(value, jax.Array | np.ndarray | np.generic):
-        return value
-    if (convert := getattr(value, "__jax_array__", None)) is not None:
-        return convert()
-    return np.asarray(value) if hasattr(value, "__array__") else value
+def parse_array(name: str, value: object, *, as_float: bool = False) -> jax.Array:
+    """A numeric JAX array, from whatever `jnp.asarray` takes.
 
-
-def parse_array(name: str, value: object) -> jax.Array:
-    """A numeric JAX array, from whatever `jnp.asarray` takes."""
-    value = unwrapped(value)
-    if isinstance(value, np.ma.MaskedArray):
-        fix = f"{name}.data, and give its mask as where=~np.ma.getmaskarray({name})"
-        raise BadTypeError(
-            f"{name} is a NumPy masked array, whose mask JAX would lose.\n"
-            f"Pass {'where.filled(False)' if name == 'where' else fix}."
-        )
+    Integers that JAX would wrap round are refused, unless the pool reads them `as_float` anyway.
+    """
+    value = listed_on_host(name, value)
     dtype = getattr(value, "dtype", np.dtype(float))
     if (not jnp.issubdtype(dtype, jnp.number) and dtype != np.bool_) or _is_duration(dtype):
         hint = (
@@ -53,14 +42,24 @@ def parse_array(name: str, value: object) -> jax.Array:
             f"{name} has dtype {dtype}, whose byte order JAX can't read.\n"
             f"Pass {name}.astype({name}.dtype.newbyteorder())."
         )
-    try:
-        return value if isinstance(value, jax.Array) else jnp.asarray(value)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise BadTypeError(
-            f"{name} is a {type(value).__name__} that JAX can't turn into an array: "
-            f"{' '.join(str(error).split())}\n"
-            "Pass an array of numbers or bools."
-        ) from None
+    if (wrapped := would_wrap(value)) is not None:
+        if not as_float:
+            raise BadValueError(
+                f"{name} holds {wrapped}, which doesn't fit the 32 bits that JAX gives {dtype} "
+                "while x64 is off.\nTurn on jax_enable_x64, "
+                f"subtract an offset in NumPy, or pass {name}.astype(float)."
+            )
+        value = value.astype(np.float32)
+    return value if isinstance(value, jax.Array) else converted(name, value, jnp.asarray)
+
+
+def listed_on_host(name: str, value: object) -> Any:
+    """As `unwrapped`, with a list of numbers that are on the host as one NumPy array."""
+    value = unwrapped(name, value)
+    listed = isinstance(value, list | range | int)
+    if listed and not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+        return converted(name, value, np.asarray)
+    return value
 
 
 def _is_duration(dtype: Any) -> bool:
@@ -68,9 +67,9 @@ def _is_duration(dtype: Any) -> bool:
     return jnp.issubdtype(dtype, np.timedelta64)
 
 
-def parse_real(value: object, name: str = "x") -> jax.Array:
+def parse_real(value: object, name: str = "x", *, as_float: bool = False) -> jax.Array:
     """An array of values that can be compared."""
-    x = parse_array(name, value)
+    x = parse_array(name, value, as_float=as_float)
     if jnp.issubdtype(x.dtype, jnp.complexfloating):
         raise BadTypeError(
             f"{name} has dtype {x.dtype}, and complex numbers have no order.\n"
@@ -79,15 +78,28 @@ def parse_real(value: object, name: str = "x") -> jax.Array:
     return x
 
 
+def parse_summed(x: object, weights: object) -> jax.Array:
+    """The input of a sum, whose integers stay integers unless the weights are floats."""
+    held = listed_on_host("weights", weights)
+    dtypes = (getattr(leaf, "dtype", type(leaf)) for leaf in jax.tree.leaves(held))
+    return parse_array("x", x, as_float=any(map(is_float, dtypes)))
+
+
 def parse_integers(name: str, value: object) -> jax.Array:
     """An array of integers, which may be given as a list."""
     if isinstance(value, Segments):
         raise BadTypeError(f"{name} is a Segments.\nPass its ids and count as two arguments.")
-    value = unwrapped(value)
-    if isinstance(value, list | tuple | range) and len(value) == 0:
+    given, value = value, unwrapped(name, value)
+    if isinstance(value, list | range) and len(value) == 0:
         value = np.zeros(0, np.int32)
     elif isinstance(value, range):
         value = np.asarray(value)
+    if getattr(given, "hasnans", False):  # a column of pandas', with NA or NaN
+        fix = f"Pass {name}.fillna(-1).astype(int), since -1 stands for none."
+        fix = "Drop those rows, or fill them in." if name in ("starts", "stops", "lengths") else fix
+        numbers = getattr(getattr(given, "dtype", None), "kind", "O") in "iuf"
+        fix = fix if numbers else f"Pass pandas.factorize({name})[0], which numbers the labels."
+        raise BadTypeError(f"{name} has missing entries.\n{fix}")
     array = parse_array(name, jax.tree.map(saturated, value))
     if not jnp.issubdtype(array.dtype, jnp.integer):
         raise BadTypeError(
@@ -108,16 +120,18 @@ def parse_mask(where: object, shape: Shape, axes: Shape) -> jax.Array | None:
     return _broadcastable("where", "mask", mask, shape, axes)
 
 
-def parse_per_cell(name: str, value: object, shape: Shape, axes: Shape) -> jax.Array | None:
+def parse_per_cell(
+    name: str, value: object, shape: Shape, axes: Shape, *, as_float: bool = True
+) -> jax.Array | None:
     """Weights or scores."""
-    return (
-        None if value is None else _broadcastable(name, name, parse_real(value, name), shape, axes)
-    )
+    if value is None:
+        return None
+    return _broadcastable(name, name, parse_real(value, name, as_float=as_float), shape, axes)
 
 
 def refuse_weights_per_tap(weights: object, shape: Shape, window: Shape) -> None:
     """Explains weights that have the window's shape, and don't fit x."""
-    held = unwrapped(weights)
+    held = listed_on_host("weights", weights)
     given = (held if isinstance(held, np.ndarray) else parse_array("weights", held)).shape
     if given == window and (len(given) != len(shape) or not _broadcasts(given, shape)):
         raise BadValueError(
@@ -156,7 +170,10 @@ def refuse_negative_weights(weights: object, where: object) -> None:
     It allows for rounding, as in the cosine of 90 degrees in float32. An absent cell may have any
     weight, so a traced mask leaves nothing to check.
     """
-    weights, where = unwrapped(weights), unwrapped(True if where is None else where)
+    weights, where = (
+        unwrapped("weights", weights),
+        True if where is None else unwrapped("where", where),
+    )
     if weights is None or any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(weights)):
         return
     weights = np.asarray(weights)
@@ -202,7 +219,7 @@ def _example(name: str, noun: str, given: Shape, shape: Shape, axes: Shape) -> s
 
 def parse_key(key: jax.Array) -> jax.Array:
     """One random key, typed or raw."""
-    key = unwrapped(key)
+    key = unwrapped("key", key)
     dtype, shape = getattr(key, "dtype", object), getattr(key, "shape", None)
     typed = jnp.issubdtype(dtype, jax.dtypes.prng_key) and shape == ()
     if not typed and not (dtype == np.uint32 and shape in ((2,), (4,))):

@@ -5,19 +5,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
-from jaxpool._checks.arrays import unwrapped
 from jaxpool._checks.sizes import Int, is_sequence, parse_int
-from jaxpool._dtypes import is_float, limits
+from jaxpool._dtypes import is_float, limits, would_wrap
 from jaxpool._errors import BadTypeError, BadValueError
 from jaxpool._geometry import Shape
+from jaxpool._inputs import unwrapped
 from jaxpool._types import Array
 from jaxpool._windows.base import Windows
 from jaxpool._windows.sliding import SlidingWindows
 
 
-def _readable(value: object) -> Array:
+def _readable(name: str, value: object) -> Array:
     """A tracer, or else a NumPy array. It is fetched explicitly, for `jax.transfer_guard`."""
-    value = unwrapped(value)
+    value = unwrapped(name, value)
     return value if isinstance(value, Tracer) else np.asarray(jax.device_get(value))
 
 
@@ -29,7 +29,7 @@ def parse_empty(empty: object, dtype: np.dtype) -> jax.Array | np.ndarray | None
     """The value of a window with no cell, as a scalar of the result's dtype."""
     if empty is None:
         return None
-    value = _readable(empty)
+    value = _readable("empty", empty)
     if value.ndim or not (jnp.issubdtype(value.dtype, jnp.number) or value.dtype == np.bool_):
         raise BadTypeError(f"empty must be one number, got {empty!r}.\nPass a scalar, such as 0.")
     if not _holds(dtype, value):
@@ -70,7 +70,7 @@ def parse_min_count(min_count: Int, windows: Windows) -> np.ndarray | None:
 
 def parse_quantiles(q: object) -> float | tuple[float, ...]:
     """One number from 0 to 1, or several."""
-    q = unwrapped(q)
+    q = unwrapped("q", q)
     if isinstance(q, Tracer) or not is_sequence(q):
         return parse_static("q", q, 0, 1, "0.5")
     if len(q) == 0:
@@ -80,7 +80,7 @@ def parse_quantiles(q: object) -> float | tuple[float, ...]:
 
 def parse_static(name: str, value: object, lowest: float, highest: float, example: str) -> float:
     """One real number within these bounds, which is compiled in."""
-    number = _readable(value)
+    number = _readable(name, value)
     if isinstance(number, Tracer):
         raise BadTypeError(
             f"{name} is traced, but must be known at compile time.\nPass a Python number: close "
@@ -102,7 +102,7 @@ def parse_parameter(
     name: str, given: object, shape: Shape, axes: Shape, *, zero: bool = False
 ) -> Array:
     """A positive number for each window, as an array with x's axes. It may be learned."""
-    value = _readable(given)
+    value = _readable(name, given)
     if not _is_real(value):
         raise BadTypeError(
             f"{name} must be one real number or an array of them, got {given!r}.\n"
@@ -125,15 +125,16 @@ def parse_parameter(
         raise BadValueError(
             f"{name} must be {bound}, got {given!r}.\nPass a finite number, such as {example}."
         )
+    value = value if would_wrap(value) is None else value.astype(np.float32)
     return value if value.ndim == 0 else value.reshape(lengths)
 
 
 def parse_order(p: object, shape: Shape, axes: Shape) -> tuple[float | None, Array | None]:
     """The order of a norm, as a fixed number or else as a parameter."""
-    value = _readable(p)
+    value = _readable("p", p)
     if not isinstance(value, Tracer) and value.ndim == 0 and _is_real(value):
         # A JAX array may be a parameter that changes at every step, and must not compile at each.
-        learned = isinstance(unwrapped(p), jax.Array)
+        learned = isinstance(unwrapped("p", p), jax.Array)
         if value == np.inf or (value > 0 and not learned):
             return float(value), None
     return None, parse_parameter("p", p, shape, axes)

@@ -10,7 +10,7 @@ import numpy as np
 from jax.core import Tracer
 from jax.typing import ArrayLike
 
-from jaxpool._checks.arrays import parse_integers, parse_real, unwrapped
+from jaxpool._checks.arrays import parse_integers, parse_real
 from jaxpool._checks.sizes import (
     Ints,
     is_sequence,
@@ -21,6 +21,7 @@ from jaxpool._checks.sizes import (
 )
 from jaxpool._errors import BadTypeError, BadValueError
 from jaxpool._geometry import Shape
+from jaxpool._inputs import unwrapped
 from jaxpool._types import Listed
 
 MOST_SAMPLES = 1024  # along one axis
@@ -41,7 +42,7 @@ def parse_regions(
     pooled = pooled_axes(shape, axes, "size", size)
     sizes = parse_sizes("size", size, pooled)
     refuse_growth("size", size, shape, dict(zip(pooled, sizes, strict=True)))
-    boxes = parse_real(boxes, "boxes")
+    boxes = parse_real(boxes, "boxes", as_float=True)
     if boxes.ndim == 3 and boxes.shape[2] == 2 * len(pooled):
         raise BadValueError(
             f"boxes has shape {boxes.shape}, but must have shape (boxes, {boxes.shape[2]}).\n"
@@ -82,7 +83,7 @@ def parse_per_box(name: str, value: Listed, boxes: jax.Array) -> jax.Array:
 
 def parse_scale(name: str, scale: Listed, axes: Shape) -> tuple[ArrayLike, ...]:
     """One positive number per pooled axis. They may be traced."""
-    entries = tuple(map(unwrapped, per_axis(name, unwrapped(scale), axes)))
+    entries = per_axis(name, unwrapped(name, scale), axes)
     for entry in entries:
         value = entry if isinstance(entry, Tracer) else np.asarray(jax.device_get(entry))
         if value.ndim or not jnp.isdtype(value.dtype, ("integral", "real floating")):

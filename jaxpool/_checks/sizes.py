@@ -145,17 +145,6 @@ def parse_name(name: str, value: object, choices: tuple[str, ...], advice: str =
     return value.lower()
 
 
-def with_lengths(shape: Shape, axes: Shape) -> Shape:
-    """The axes, if `output_shape`'s caller has given each a length."""
-    for axis in axes:
-        if shape[axis] is None:
-            raise BadValueError(
-                f"shape {shape} has no length for pooled axis {axis}.\nGive it one: only the other "
-                "axes may be None."
-            )
-    return axes
-
-
 def static_length(shape: Shape, axis: int) -> int:
     if is_symbolic_dim(shape[axis]):
         raise BadTypeError(

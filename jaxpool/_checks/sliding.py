@@ -24,10 +24,10 @@ from jaxpool._checks.sizes import (
     pooled_axes,
     refuse_growth,
     static_length,
-    with_lengths,
 )
 from jaxpool._errors import BadTypeError, BadValueError
 from jaxpool._geometry import Footprint, Shape, Sweep, ceil_div, whole_axis
+from jaxpool._inputs import unwrapped
 from jaxpool._kinds import Bins, Ranges, Segments
 from jaxpool._planning.binomial import LONGEST_CHAIN
 from jaxpool._rolling import EXAMPLE
@@ -38,6 +38,10 @@ PadMode: TypeAlias = str | Sequence[str]
 
 PADDINGS = ("valid", "same", "same_lower", "causal")
 PAD_MODES = ("ignore", "zeros", "edge", "reflect", "symmetric", "wrap")
+
+
+class DefaultStride(int):
+    """A stride that the caller didn't choose."""
 
 
 def parse_sliding(
@@ -53,7 +57,7 @@ def parse_sliding(
     kind: type[SlidingWindows] = SlidingWindows,
 ) -> SlidingWindows:
     _refuse_other_kinds(window)
-    pooled = with_lengths(shape, pooled_axes(shape, axes, "window", window))
+    pooled = pooled_axes(shape, axes, "window", window)
     windows = parse_optional_sizes("window", window, pooled)
     strides = windows if stride is None else parse_sizes("stride", stride, pooled)
     dilations = parse_sizes("dilation", dilation, pooled)
@@ -62,14 +66,22 @@ def parse_sliding(
     if isinstance(padding, str) and any(k is not None for k in windows):  # not for whole axes
         entries = tuple("valid" if k is None else e for k, e in zip(windows, entries, strict=True))
 
-    sweeps, pairs = [], []
-    for axis, k, s, d, entry in zip(pooled, windows, strides, dilations, entries, strict=True):
+    sweeps, pairs, modes = [], [], per_axis("pad_mode", pad_mode, pooled)
+    along = zip(pooled, windows, strides, dilations, entries, modes, strict=True)
+    for axis, k, s, d, entry, mode in along:
         n = shape[axis]
         if k is None or s is None:
             _refuse_on_a_whole_axis(axis, padding, entry, dilation, d, footprint)
-            sweeps.append(whole_axis(axis, n))
+            sweeps.append(whole_axis(axis, 1 if n is None else n))  # `output_shape` may lack it
             pairs.append((0, 0))
             continue
+        if n is None:
+            raise BadValueError(
+                f"shape {shape} has no length for pooled axis {axis}.\nGive it one, since the "
+                "number of sliding windows depends on it."
+            )
+        if entry == "causal":
+            check_causal(k, stride, mode)
         extent = (k - 1) * d + 1
         before, after = padding_pair(entry, n, extent, s)
         count = window_count(n, before, n + before + after - extent, s, ceil_mode)
@@ -83,10 +95,26 @@ def parse_sliding(
             )
         sweeps.append(Sweep(axis, n, count, k, s, d, -before))
         pairs.append((before, after))
-    modes = tuple(map(_parse_pad_mode, per_axis("pad_mode", pad_mode, pooled), sweeps, pairs))
+    modes = tuple(map(_parse_pad_mode, modes, sweeps, pairs))
     parsed = kind(tuple(sweeps), tuple(pairs), modes, _parse_footprint(footprint, windows))
     _refuse_huge_padding(parsed, shape)
     return parsed
+
+
+def check_causal(window: int, stride: Ints | None, mode: object = "ignore") -> None:
+    """Refuses what would make a causal window read the future, or miss the present."""
+    if isinstance(mode, str) and mode.lower() in ("reflect", "symmetric", "wrap"):
+        raise BadValueError(
+            f"pad_mode {mode!r} fills the padding with later elements, so padding 'causal' would "
+            "read the future.\nOn that axis, pass a pad_mode that is causal: 'ignore', 'zeros' or "
+            "'edge'. To read ahead all the same, give the padding as numbers: [(before, 0)]."
+        )
+    if stride is None or isinstance(stride, DefaultStride):
+        raise BadValueError(
+            "padding 'causal' needs a stride, since at the default one the newest elements may lie "
+            f"in no window.\nPass stride=1 for a rolling window, or stride={stride or window} "
+            "for the default's windows, the first of which ends on the first element."
+        )
 
 
 def _refuse_other_kinds(window: object) -> None:
@@ -137,7 +165,7 @@ def _parse_footprint(
             "footprint is traced, but must be known at compile time.\nBuild it with NumPy, and "
             "close over it."
         )
-    taps = np.asarray(jax.device_get(footprint))
+    taps = np.asarray(jax.device_get(unwrapped("footprint", footprint)))
     if taps.dtype != np.bool_:
         raise BadTypeError(
             f"footprint has dtype {taps.dtype}, but must be boolean.\nPass footprint != 0."

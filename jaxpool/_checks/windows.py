@@ -22,7 +22,6 @@ from jaxpool._checks.sizes import (
     pooled_axes,
     refuse_growth,
     static_length,
-    with_lengths,
 )
 from jaxpool._checks.sliding import Padding, PadMode, parse_sliding
 from jaxpool._errors import BadTypeError, BadValueError
@@ -36,6 +35,11 @@ from jaxpool._windows.ranges import RangeWindows
 from jaxpool._windows.segments import SegmentWindows
 
 Window: TypeAlias = OptionalInts | Bins | Segments | Ranges
+
+_OWN_IDS = (
+    "If each example has its own ids, give them all of x's axes, with x's length or 1 on those "
+    "that aren't pooled: ids[..., None] shares them among the channels."
+)
 
 
 def parse_windows(
@@ -77,9 +81,7 @@ def parse_kind(shape: Shape, window: Bins | Segments | Ranges, axes: Ints | None
     if isinstance(window, Bins):
         return _parse_bins(shape, window, axes)
     if isinstance(window, Segments):
-        return _parse_segments(
-            shape, window, with_lengths(shape, parse_axes(shape, 0 if axes is None else axes))
-        )
+        return _parse_segments(shape, window, axes)
     return _parse_ranges(shape, window, axes)
 
 
@@ -131,10 +133,10 @@ def _longest(window: Any, parsed: Any) -> int:
 
 
 def _parse_bins(shape: Shape, bins: Bins, axes: Ints | None) -> Windows:
-    pooled, along = with_lengths(shape, pooled_axes(shape, axes, "size", bins.size)), []
+    pooled, along = pooled_axes(shape, axes, "size", bins.size), []
     for axis, count in zip(pooled, parse_optional_sizes("size", bins.size, pooled), strict=True):
         length = shape[axis]
-        if bins.lengths is not None:
+        if length is None or bins.lengths is not None:  # `output_shape` may lack a length
             along.append(Dimension(axis, static_length(shape, axis), count or length))
         elif count is None:
             along.append(Sweep(axis, length, length, 1, 1, 1, 0))
@@ -144,7 +146,8 @@ def _parse_bins(shape: Shape, bins: Bins, axes: Ints | None) -> Windows:
             along.append(Sweep(axis, length, count, length // count, length // count, 1, 0))
         else:
             along.append(Dimension(axis, length, count))
-    refuse_growth("size", bins.size, shape, {each.axis: each.count for each in along})
+    counts = {each.axis: each.count for each in along if each.length is not None}
+    refuse_growth("size", bins.size, shape, counts)
     lengths = None if bins.lengths is None else _parse_lengths(bins.lengths, shape, pooled)
     return BinWindows(tuple(along), lengths)
 
@@ -166,18 +169,27 @@ def _parse_lengths(lengths: Listed, shape: Shape, axes: Shape) -> jax.Array:
     return table
 
 
-def _parse_segments(shape: Shape, segments: Segments, axes: Shape) -> Windows:
-    ids, lengths = parse_integers("ids", segments.ids), tuple(shape[axis] for axis in axes)
-    if ids.ndim == len(axes):
-        fits = ids.shape == lengths
-    else:
-        fits = _fits_other_axes(ids, shape, axes) and tuple(ids.shape[a] for a in axes) == lengths
-    if not fits:
+def _parse_segments(shape: Shape, segments: Segments, given: Ints | None) -> Windows:
+    ids, axes = (
+        parse_integers("ids", segments.ids),
+        parse_axes(shape, 0 if given is None else given),
+    )
+    if given is None and any(length != 1 for length in ids.shape[1:]):
+        raise BadValueError(
+            f"ids has shape {ids.shape}, which varies along more than axis 0, and axes doesn't say "
+            f"which axes of shape {shape} to pool.\nFor segments along each row, pass axes=1; down "
+            f"each column, axes=0; across both, axes=(0, 1). {_OWN_IDS}"
+        )
+    lengths, pooled = tuple(shape[axis] for axis in axes), ids.shape
+    if ids.ndim != len(axes) and _fits_other_axes(ids, shape, axes):
+        pooled = tuple(ids.shape[axis] for axis in axes)
+    if len(pooled) != len(axes) or any(
+        n not in (None, m) for n, m in zip(lengths, pooled, strict=True)
+    ):
         raise BadValueError(
             f"ids has shape {ids.shape}, but axes {axes} of shape {shape} have lengths {lengths}.\n"
-            "Pass one id for each position on the pooled axes, in the order of axes. If each "
-            "example has its own ids, give them all of x's axes, with x's length or 1 on those "
-            "that aren't pooled: ids[..., None] shares them among the channels."
+            "Name the axes to pool with `axes`, and pass one id for each position on them, in that "
+            f"order. {_OWN_IDS}"
         )
     count: Any = segments.count
     if not is_symbolic_dim(segments.count) and (count := parse_int("count", count, count)) < 1:
@@ -188,7 +200,7 @@ def _parse_segments(shape: Shape, segments: Segments, axes: Shape) -> Windows:
 
 
 def _parse_ranges(shape: Shape, ranges: Ranges, axes: Ints | None) -> Windows:
-    pooled = () if axes is None else with_lengths(shape, parse_axes(shape, axes))
+    pooled = () if axes is None else parse_axes(shape, axes)
     if len(pooled) != 1:
         raise BadValueError(
             f"Ranges lie along one axis, but axes is {axes!r}.\n"
@@ -214,6 +226,12 @@ def _parse_ranges(shape: Shape, ranges: Ranges, axes: Ints | None) -> Windows:
         raise BadValueError(
             f"starts has {counts['starts']} entries and stops has {counts['stops']}.\n"
             "Pass one of each for every window, or one int for all the starts or all the stops."
+        )
+    if ranges._rows is not None and shape[axis] not in (None, ranges._rows):
+        raise BadValueError(
+            f"Ranges.rolling made these ranges for {ranges._rows} rows, but axis {axis} of shape "
+            f"{shape} has {shape[axis]}.\nDrop rows before you make the ranges, or keep the rows "
+            "and hide them with `where`. Check `axes` too."
         )
     count = next(iter(counts.values()), 1)
     return RangeWindows(Dimension(axis, static_length(shape, axis), count), **ends)

@@ -52,7 +52,7 @@ def adaptive_avg_pool(
         >>> print(jp.adaptive_avg_pool(jnp.array([1, 2, 3, 4, 5]), 3, axes=0))
         [1.5 3.  4.5]
     """
-    x = parse_array("x", x)
+    x = parse_array("x", x, as_float=True)
     windows = parse_kind(x.shape, Bins(size, lengths), axes)
     return check_and_pool("adaptive_avg_pool", Mean(), x, windows, where, empty, weights=weights)
 
@@ -137,7 +137,7 @@ def global_avg_pool(
         >>> print(jp.global_avg_pool(tokens, axes=1, where=real))
         [2. 4.]
     """
-    x = parse_array("x", x)
+    x = parse_array("x", x, as_float=True)
     return _global("global_avg_pool", Mean(), x, axes, keepdims, where, empty, weights)
 
 

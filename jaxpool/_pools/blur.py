@@ -7,12 +7,20 @@ from jax.typing import ArrayLike
 
 from jaxpool._checks.arrays import parse_array
 from jaxpool._checks.sizes import Ints, OptionalInts
-from jaxpool._checks.sliding import Padding, PadMode, parse_blur, refuse_long_masked_blur
+from jaxpool._checks.sliding import (
+    DefaultStride,
+    Padding,
+    PadMode,
+    parse_blur,
+    refuse_long_masked_blur,
+)
 from jaxpool._errors import public
 from jaxpool._pools.common import check_and_pool
 from jaxpool._statistics.base import Statistic
 from jaxpool._statistics.blur import Blur, LongBlur
 from jaxpool._windows.sliding import SlidingWindows
+
+_TWO = DefaultStride(2)
 
 
 @public
@@ -20,7 +28,7 @@ def blur_pool(
     x: ArrayLike,
     window: OptionalInts,
     *,
-    stride: Ints | None = 2,
+    stride: Ints | None = _TWO,
     padding: Padding | None = None,
     axes: Ints | None = None,
     pad_mode: PadMode = "reflect",
@@ -32,14 +40,15 @@ def blur_pool(
     The arguments mean what they do in [`avg_pool`][jaxpool.avg_pool], but have other defaults. The
     stride is 2. The padding is `(window - 1) // 2` before and `window // 2` after, and is filled by
     reflection. If a mask leaves elements out, the mean divides by the weights of those that remain.
-    The window must be a sliding one, of at most 1,024 elements along each axis.
+    The window must be a sliding one, of at most 1,024 elements along each axis. With `"causal"`
+    padding, pass a `stride`, and a `pad_mode` that can't read the future, such as `"edge"`.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
         >>> print(jp.blur_pool(jnp.array([0, 8, 16, 24]), 4, axes=0))
         [ 6. 18.]
     """
-    x = parse_array("x", x)
+    x = parse_array("x", x, as_float=True)
     windows = parse_blur(x.shape, window, stride, padding, axes, pad_mode)
     if where is not None:
         refuse_long_masked_blur(windows)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import jax
 from jax.typing import ArrayLike
 
-from jaxpool._checks.arrays import parse_array, parse_real
+from jaxpool._checks.arrays import parse_array, parse_real, parse_summed
 from jaxpool._checks.numbers import parse_order
 from jaxpool._checks.sizes import Int, Ints, parse_flag
 from jaxpool._checks.sliding import Padding, PadMode
@@ -51,8 +51,9 @@ def max_pool(
         padding: What to add at the ends of each pooled axis. `"valid"` adds nothing. `"same"` adds
             enough for `ceil(length / stride)` outputs, with an odd position after the array, and
             `"same_lower"` puts that one before it. `"causal"` pads only the front, so that no
-            window looks ahead. An int adds that many at both ends. Or pass a sequence that has one
-            of these, or a `(before, after)` pair, for each pooled axis.
+            window looks ahead; it needs a `stride`, and a `pad_mode` of `"ignore"`, `"zeros"` or
+            `"edge"`. An int adds that many at both ends. Or pass a sequence that has one of these,
+            or a `(before, after)` pair, for each pooled axis.
         dilation: The step between the elements within a window.
         ceil_mode: Whether to keep a last window that hangs over the end.
         axes: The axes to pool. By default the last axis is taken to be the channels, and the
@@ -151,7 +152,7 @@ def sum_pool(
         >>> print(jp.sum_pool(jnp.array([1, 2, 3, 4]), 3, stride=1, padding=1, axes=0))
         [3 6 9 7]
     """
-    x = parse_array("x", x)
+    x = parse_summed(x, weights)
     geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
     windows = parse_windows(x.shape, window, *geometry)
     return check_and_pool("sum_pool", Sum(), x, windows, where, empty, min_count, weights)
@@ -196,7 +197,7 @@ def avg_pool(
         >>> print(jp.avg_pool(x[:2], 2, padding=1, axes=0, count_include_pad=True))
         [1. 2.]
     """
-    x = parse_array("x", x)
+    x = parse_array("x", x, as_float=True)
     geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
     windows = parse_windows(x.shape, window, *geometry)
     include_pad = parse_flag("count_include_pad", count_include_pad)
@@ -249,7 +250,7 @@ def lp_pool(
         >>> print(f"{slope:.3f}")
         -0.817
     """
-    x = parse_real(x)
+    x = parse_real(x, as_float=True)
     geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
     windows = parse_windows(x.shape, window, *geometry)
     fixed, traced = parse_order(p, x.shape, windows.axes)

@@ -11,6 +11,7 @@ from jaxpool._checks.arrays import (
 )
 from jaxpool._checks.numbers import parse_empty, parse_min_count
 from jaxpool._checks.sizes import Int
+from jaxpool._dtypes import is_float
 from jaxpool._geometry import Shape
 from jaxpool._reductions.mergeable import Cells
 from jaxpool._run.pool import Operands, pool
@@ -31,15 +32,19 @@ def check_and_pool(
     weights: ArrayLike | None = None,
     *,
     y: jax.Array | None = None,
+    lower_limbs: PyTree = None,
     parameter: PyTree = None,
     dropped: Shape = (),
 ) -> Pooled:
-    """Checks the arguments that are left, and runs the pool. `y` is a second array of cells."""
+    """Checks the arguments that are left, and runs the pool. `Cells` describes the arrays."""
     shape = x.shape if y is None else jax.lax.broadcast_shapes(x.shape, y.shape)
     if weights is not None and isinstance(windows, SlidingWindows):
         refuse_weights_per_tap(weights, shape, tuple(sweep.window for sweep in windows.sweeps))
     mask = parse_mask(where, shape, windows.axes)
-    cells = Cells(x, y, parse_per_cell("weights", weights, shape, windows.axes))
+    cells = Cells(x, y, None, lower_limbs)
+    as_float = is_float(statistic.result_dtype(cells))
+    factors = parse_per_cell("weights", weights, shape, windows.axes, as_float=as_float)
+    cells = cells._replace(weights=factors)
     if not statistic.signed_weights:
         refuse_negative_weights(weights, where)
     fill = parse_empty(empty, statistic.result_dtype(cells))

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpool._checks.arrays import parse_array, parse_mask, unwrapped
+from jaxpool._checks.arrays import parse_array, parse_mask
 from jaxpool._checks.sizes import STACKING, Int, Ints, OptionalInts, refuse_growth
 from jaxpool._checks.sliding import Padding, PadMode, parse_sliding
 from jaxpool._checks.windows import Window, parse_max_size, parse_windows
 from jaxpool._errors import BadTypeError, public
-from jaxpool._run.boundary import Layout, call, launch
-from jaxpool._special.fold import last_state, program_for
+from jaxpool._inputs import unwrapped
+from jaxpool._run.boundary import Layout, call, launch, on_any_mesh
+from jaxpool._special.fold import fold_windows, last_state
 from jaxpool._special.stacks import gather_windows, stack_windows
 from jaxpool._types import PyTree
 from jaxpool._windows.sliding import SlidingWindows
@@ -47,9 +49,9 @@ def fold_pool(
     The state has the dtypes that `init` and `apply` give it, so a sum of bfloat16 values rounds at
     every step unless `init` is a float32.
 
-    As with `lax.scan`, the functions are traced once, and the program is reused whenever the same
-    function objects are passed again. So define them outside any loop of eager calls. And don't
-    change in place what they read, such as a module's parameters: the program won't see it.
+    Each call traces the functions as they are then, so it sees a module that has changed in place.
+    Calls whose functions compute the same share one compiled program, even if the arrays that they
+    close over have new values.
 
     Args:
         x: The array to pool.
@@ -80,13 +82,26 @@ def fold_pool(
         raise BadTypeError(f"apply is {apply!r}.\nPass a function of (state, value).")
     if aggregate is not None and not callable(aggregate):
         raise BadTypeError(f"aggregate is {aggregate!r}.\nPass a function of the state, or None.")
-    init = jax.tree.map(unwrapped, init, is_leaf=lambda node: hasattr(node, "__jax_array__"))
+    init = jax.tree.map(
+        partial(unwrapped, "init"), init, is_leaf=lambda node: hasattr(node, "__jax_array__")
+    )
     leaves = jax.tree.leaves(init)
     if not leaves or any(np.ndim(leaf) or isinstance(leaf, str) for leaf in leaves):
         raise BadTypeError(f"init must hold scalars, got {init!r}.\nPass one, or a pytree of them.")
+    for leaf in leaves:
+        if isinstance(leaf, np.ndarray | np.generic):
+            parse_array("init", leaf)  # for its refusals
     mask = parse_mask(where, x.shape, sliding.axes)
-    program = program_for(apply, last_state if aggregate is None else aggregate)
-    return call(program, (), Layout(halos=True), x, sliding, mask, init)
+    functions = (apply, last_state if aggregate is None else aggregate)
+    return call(
+        on_any_mesh("fold_pool", fold_windows),
+        functions,
+        Layout(halos=True),
+        x,
+        sliding,
+        mask,
+        init,
+    )
 
 
 @public

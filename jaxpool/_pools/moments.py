@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpool._checks.arrays import check_paired, joint_shape, parse_real
+from jaxpool._arrays.limbs import in_limbs
+from jaxpool._checks.arrays import check_paired, joint_shape, listed_on_host, parse_real
 from jaxpool._checks.numbers import parse_static
 from jaxpool._checks.sizes import Int, Ints
 from jaxpool._checks.sliding import Padding, PadMode
 from jaxpool._checks.windows import Window, parse_windows
+from jaxpool._dtypes import is_float, would_wrap
 from jaxpool._errors import public
 from jaxpool._pools.common import check_and_pool
+from jaxpool._statistics.base import Statistic
 from jaxpool._statistics.deviations import Correlation, Covariance, StandardDeviation, Variance
 
 
@@ -46,8 +52,8 @@ def var_pool(
         weights: The `w` of the formula, as in [`avg_pool`][jaxpool.avg_pool]. By default it is 1
             for every element.
         ddof: What to subtract from the divisor: 0 as in NumPy, or 1 as in pandas. If the divisor is
-            then 0 or less, the window gives `empty`. It treats weights as counts, so leave it at 0
-            for weights that add up to 1.
+            then 0 or less, give or take the weights' rounding, the window gives `empty`. It treats
+            weights as counts, so leave it at 0 for weights that add up to 1.
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp
@@ -55,11 +61,9 @@ def var_pool(
         >>> print(jp.var_pool(prices, 2, stride=1, axes=0))
         [1. 0. 4.]
     """
-    x = parse_real(x)
     geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
-    windows = parse_windows(x.shape, window, *geometry)
-    statistic = Variance(weights is not None, parse_static("ddof", ddof, 0, math.inf, "1"))
-    return check_and_pool("var_pool", statistic, x, windows, where, empty, min_count, weights)
+    statistic, options = _with_ddof(Variance, weights, ddof), (where, empty, min_count, weights)
+    return _of_moments("var_pool", statistic, [x], window, geometry, options)
 
 
 @public
@@ -91,11 +95,12 @@ def std_pool(
         [[2.]
          [0.]]
     """
-    x = parse_real(x)
     geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
-    windows = parse_windows(x.shape, window, *geometry)
-    statistic = StandardDeviation(weights is not None, parse_static("ddof", ddof, 0, math.inf, "1"))
-    return check_and_pool("std_pool", statistic, x, windows, where, empty, min_count, weights)
+    statistic, options = (
+        _with_ddof(StandardDeviation, weights, ddof),
+        (where, empty, min_count, weights),
+    )
+    return _of_moments("std_pool", statistic, [x], window, geometry, options)
 
 
 @public
@@ -130,12 +135,9 @@ def cov_pool(
         >>> print(jp.cov_pool(x, y, 2, stride=1, axes=0))
         [ 2. -3.]
     """
-    x, y = parse_real(x), parse_real(y, "y")
     geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
-    windows = parse_windows(joint_shape(x, y), window, *geometry)
-    check_paired(x, y, windows.axes)
-    statistic = Covariance(weights is not None, parse_static("ddof", ddof, 0, math.inf, "1"))
-    return check_and_pool("cov_pool", statistic, x, windows, where, empty, min_count, weights, y=y)
+    statistic, options = _with_ddof(Covariance, weights, ddof), (where, empty, min_count, weights)
+    return _of_moments("cov_pool", statistic, [x, y], window, geometry, options)
 
 
 @public
@@ -168,9 +170,41 @@ def corr_pool(
         >>> print(jp.corr_pool(x, y, 2, stride=1, axes=0, empty=jnp.nan))
         [ 1. -1. nan]
     """
-    x, y = parse_real(x), parse_real(y, "y")
     geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
-    windows = parse_windows(joint_shape(x, y), window, *geometry)
-    check_paired(x, y, windows.axes)
-    statistic = Correlation(weights is not None)
-    return check_and_pool("corr_pool", statistic, x, windows, where, empty, min_count, weights, y=y)
+    statistic, options = Correlation(weights is not None), (where, empty, min_count, weights)
+    return _of_moments("corr_pool", statistic, [x, y], window, geometry, options)
+
+
+def _with_ddof(kind: type[Covariance], weights: object, ddof: object) -> Covariance:
+    """Weights that add up to `ddof`, as a softmax's do to 1, may pass it by their rounding."""
+    given = parse_static("ddof", ddof, 0, math.inf, "1")
+    if weights is None or not given:
+        return kind(weights is not None, given)
+    dtype = parse_real(weights, "weights", as_float=True).dtype
+    if not is_float(dtype):
+        return kind(True, given)
+    # A sum rounds at each step. Narrow weights are rounded once, and add up in float32.
+    return kind(True, given, float(jnp.finfo(dtype).eps) * (64 if dtype.itemsize > 2 else 2))
+
+
+def _of_moments(
+    name: str,
+    statistic: Statistic,
+    given: list[ArrayLike],
+    window: Window,
+    geometry: Any,
+    options: Any,
+) -> jax.Array:
+    """Pools x, or x and y. Integers that JAX would wrap round go to it as exact limbs."""
+    arrays, lower_limbs = [], []
+    for label, array in zip("xy", given, strict=False):
+        array, lower = listed_on_host(label, array), []
+        if would_wrap(array) is not None and array.dtype.isnative:
+            array, *lower = in_limbs(array, np.dtype(np.float32))
+        arrays.append(parse_real(array, label))
+        lower_limbs.append(list(map(jnp.asarray, lower)))
+    x, y = arrays[0], arrays[1] if len(arrays) > 1 else None
+    windows = parse_windows(x.shape if y is None else joint_shape(x, y), window, *geometry)
+    if y is not None:
+        check_paired(x, y, windows.axes)
+    return check_and_pool(name, statistic, x, windows, *options, y=y, lower_limbs=lower_limbs)

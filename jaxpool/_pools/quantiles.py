@@ -15,7 +15,7 @@ from jaxpool._checks.sliding import Padding, PadMode
 from jaxpool._checks.windows import Window, parse_windows
 from jaxpool._errors import public
 from jaxpool._pools.common import check_and_pool
-from jaxpool._statistics.quantile import METHODS, Quantile
+from jaxpool._statistics.quantile import METHODS, PICKING, Quantile
 
 
 @public
@@ -45,10 +45,11 @@ def median_pool(
         >>> print(jp.median_pool(jnp.array([1.0, 90.0, 2.0, 3.0]), 3, stride=1, padding=1, axes=0))
         [45.5  2.   3.   2.5]
     """
-    x = parse_real(x)
+    method = parse_name("method", method, METHODS)
+    x = parse_real(x, as_float=method not in PICKING)
     geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
     windows = parse_windows(x.shape, window, *geometry)
-    statistic = Quantile(0.5, parse_name("method", method, METHODS))
+    statistic = Quantile(0.5, method)
     return check_and_pool("median_pool", statistic, x, windows, where, empty, min_count)
 
 
@@ -91,8 +92,9 @@ def quantile_pool(
         >>> print(jp.quantile_pool(jnp.array([4, 1, 3, 2]), 4, [0, 1], axes=0).tolist())
         [[1.0], [4.0]]
     """
-    x = parse_real(x)
+    method = parse_name("method", method, METHODS)
+    x = parse_real(x, as_float=method not in PICKING)
     geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
     windows = parse_windows(x.shape, window, *geometry)
-    statistic = Quantile(parse_quantiles(q), parse_name("method", method, METHODS))
+    statistic = Quantile(parse_quantiles(q), method)
     return check_and_pool("quantile_pool", statistic, x, windows, where, empty, min_count)

@@ -75,7 +75,7 @@ def roi_align(
         >>> print(jp.roi_align(jnp.arange(8.0), jnp.array([[1.0, 5.0]]), 2, axes=0))
         [[1.5 3.5]]
     """
-    x = parse_array("x", x)
+    x = parse_array("x", x, as_float=True)
     pooled, sizes, boxes, rows = parse_regions(x.shape, boxes, size, axes, batch_indices)
     frame, scales = Frame(pooled, sizes, rows is not None), [parse_scale("scale", scale, pooled)]
     options = (frame, parse_samples(samples, pooled), parse_flag("aligned", aligned))
@@ -114,7 +114,7 @@ def pyramid_roi_align(
         >>> print(y.ravel())
         [1. 2.]
     """
-    arrays = [parse_array("xs", x) for x in parse_pyramid(xs)]
+    arrays = [parse_array("xs", x, as_float=True) for x in parse_pyramid(xs)]
     pooled, sizes, boxes, rows = parse_regions(arrays[0].shape, boxes, size, axes, batch_indices)
     check_levels(arrays, scales, pooled)
     frame = Frame(pooled, sizes, rows is not None)

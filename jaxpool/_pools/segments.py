@@ -5,7 +5,7 @@ from __future__ import annotations
 import jax
 from jax.typing import ArrayLike
 
-from jaxpool._checks.arrays import parse_array, parse_mask, parse_real
+from jaxpool._checks.arrays import parse_array, parse_mask, parse_real, parse_summed
 from jaxpool._checks.sizes import Int, Ints
 from jaxpool._checks.windows import parse_kind
 from jaxpool._errors import public
@@ -25,7 +25,7 @@ def segment_max_pool(
     ids: Listed,
     count: Int,
     *,
-    axes: Ints = 0,
+    axes: Ints | None = None,
     where: ArrayLike | None = None,
     empty: ArrayLike | None = None,
 ) -> jax.Array:
@@ -38,7 +38,7 @@ def segment_max_pool(
         ids: The segment of each element, as in [`Segments`][jaxpool.Segments]. The ids needn't be
             sorted. One outside `range(count)`, such as -1, leaves its element out.
         count: The number of segments. It can't be traced.
-        axes: The axes to pool.
+        axes: The axes to pool. It may be left out for axis 0, if the ids vary along no other.
         where: A boolean mask with as many axes as x, which broadcasts to it. Elements where it is
             False are left out, even if they are NaN.
         empty: The output for a segment that has no element. It defaults to the dtype's lowest
@@ -64,7 +64,7 @@ def segment_sum_pool(
     ids: Listed,
     count: Int,
     *,
-    axes: Ints = 0,
+    axes: Ints | None = None,
     where: ArrayLike | None = None,
     empty: ArrayLike | None = None,
     weights: ArrayLike | None = None,
@@ -79,7 +79,7 @@ def segment_sum_pool(
         >>> print(jp.segment_sum_pool(jnp.ones(1000, jnp.bfloat16), jnp.zeros(1000, int), 2))
         [1000 0]
     """
-    x = parse_array("x", x)
+    x = parse_summed(x, weights)
     windows = parse_kind(x.shape, Segments(ids, count), axes)
     return check_and_pool("segment_sum_pool", Sum(), x, windows, where, empty, weights=weights)
 
@@ -90,7 +90,7 @@ def segment_avg_pool(
     ids: Listed,
     count: Int,
     *,
-    axes: Ints = 0,
+    axes: Ints | None = None,
     where: ArrayLike | None = None,
     empty: ArrayLike | None = None,
     weights: ArrayLike | None = None,
@@ -106,14 +106,19 @@ def segment_avg_pool(
         >>> print(jp.segment_avg_pool(image, superpixels, 2, axes=(0, 1)))
         [3. 9.]
     """
-    x = parse_array("x", x)
+    x = parse_array("x", x, as_float=True)
     windows = parse_kind(x.shape, Segments(ids, count), axes)
     return check_and_pool("segment_avg_pool", Mean(), x, windows, where, empty, weights=weights)
 
 
 @public
 def segment_softmax(
-    scores: ArrayLike, ids: Listed, count: Int, *, axes: Ints = 0, where: ArrayLike | None = None
+    scores: ArrayLike,
+    ids: Listed,
+    count: Int,
+    *,
+    axes: Ints | None = None,
+    where: ArrayLike | None = None,
 ) -> jax.Array:
     """The softmax of the scores within each segment, such as a weight for each edge of a graph.
 
@@ -130,7 +135,7 @@ def segment_softmax(
         >>> print(jp.segment_softmax(jnp.array([-1e9, -1e9, -jnp.inf]), [0, 0, 1], 2))
         [0.5 0.5 0. ]
     """
-    scores = parse_real(scores, "scores")
+    scores = parse_real(scores, "scores", as_float=True)
     windows = parse_kind(scores.shape, Segments(ids, count), axes)
     mask = parse_mask(where, scores.shape, windows.axes)
     return launch("segment_softmax", softmax_weights, (), Layout(), scores, windows, mask)

@@ -19,7 +19,13 @@ from jaxpool._checks.sizes import (
     parse_shape,
     parse_sizes,
 )
-from jaxpool._checks.sliding import Padding, padding_pair, parse_padding, parse_sliding
+from jaxpool._checks.sliding import (
+    Padding,
+    check_causal,
+    padding_pair,
+    parse_padding,
+    parse_sliding,
+)
 from jaxpool._checks.windows import Window, parse_windows
 from jaxpool._errors import BadValueError, public
 from jaxpool._run.boundary import Layout, launch
@@ -39,7 +45,7 @@ def output_shape(
     """The shape that a pool would give for an input of this shape. It needs no array.
 
     The other arguments are those of [`max_pool`][jaxpool.max_pool], and the window may be of any
-    kind. An axis that isn't pooled may have a length of None.
+    kind. A length may be None, unless windows of a given size slide along that axis.
 
     An axis padded by `before` and `after` has `(length + before + after - extent) // stride + 1`
     sliding windows, where `extent` is `(window - 1) * dilation + 1`. Ceil mode may add one.
@@ -95,6 +101,8 @@ def output_lengths(
     elif entry in ("same", "same_lower"):
         options = (-1, s, None)
     else:
+        if entry == "causal":
+            check_causal(k, stride)
         extent = (k - 1) * d + 1
         before, after = padding_pair(entry, 0, extent, s)
         options = (before + after - extent, s, before if ceil_mode else None)

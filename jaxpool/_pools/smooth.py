@@ -50,7 +50,7 @@ def logsumexp_pool(
         >>> print(jp.logsumexp_pool(jnp.array([1000.0, 1000.0]), 2, axes=0).round(1))
         [1000.7]
     """
-    x = parse_real(x)
+    x = parse_real(x, as_float=True)
     geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
     windows = parse_windows(x.shape, window, *geometry)
     parameter = parse_parameter("temperature", temperature, x.shape, windows.axes)
@@ -95,7 +95,7 @@ def softmax_pool(
         >>> print(jp.softmax_pool(messages, jp.Segments([0, 0, 1], 2), scores=logits))
         [2. 7.]
     """
-    x = parse_real(x)
+    x = parse_real(x, as_float=True)
     geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
     windows = parse_windows(x.shape, window, *geometry)
     y = parse_per_cell("scores", scores, x.shape, windows.axes)
@@ -139,7 +139,7 @@ def gem_pool(
         >>> jp.gem_pool(features, (None, None), p=jnp.array([1.0, 3.0])).shape
         (8, 1, 1, 2)
     """
-    x = parse_real(x)
+    x = parse_real(x, as_float=True)
     geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
     windows = parse_windows(x.shape, window, *geometry)
     fixed, traced = parse_order(p, x.shape, windows.axes)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxpool._checks.arrays import parse_array, parse_mask
+from jaxpool._checks.arrays import parse_array, parse_integers, parse_mask
 from jaxpool._checks.numbers import parse_empty
 from jaxpool._checks.sizes import (
     SCATTERING,
@@ -20,7 +19,7 @@ from jaxpool._checks.sizes import (
 )
 from jaxpool._checks.sliding import Padding
 from jaxpool._checks.windows import Window, parse_windows
-from jaxpool._errors import BadTypeError, BadValueError, public
+from jaxpool._errors import BadValueError, public
 from jaxpool._run.boundary import Layout, launch
 from jaxpool._special.max_unpool import place_values
 from jaxpool._special.to_cells import spread_values
@@ -75,6 +74,8 @@ def unpool(
             f"values has shape {values.shape}, but pooling shape {shape} gives {pooled}.\n"
             "Pass the shape of the array that was pooled, and the pool's own arguments."
         )
+    lengths = {axis: shape[axis] for axis in windows.axes}
+    refuse_growth("shape", shape, windows.output_shape(shape), lengths, SCATTERING)
     sources = tuple(kept.index(axis) if axis in kept else None for axis in range(len(shape)))
     operands = parse_mask(where, shape, windows.axes), parse_empty(empty, values.dtype)
     return launch("unpool", spread_values, (shape,), Layout(sources), values, windows, *operands)
@@ -105,12 +106,7 @@ def max_unpool(
         >>> print(jp.max_unpool(values, indices, 4, axes=0))
         [0 9 4 0]
     """
-    values, indices = parse_array("values", values), parse_array("indices", indices)
-    if not jnp.issubdtype(indices.dtype, jnp.integer):
-        raise BadTypeError(
-            f"indices has dtype {indices.dtype}, but must hold integers.\n"
-            "Pass the values first and the indices second."
-        )
+    values, indices = parse_array("values", values), parse_integers("indices", indices)
     if indices.shape != values.shape:
         raise BadValueError(
             f"indices has shape {indices.shape}, but values has shape {values.shape}.\n"

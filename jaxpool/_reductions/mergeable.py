@@ -21,11 +21,14 @@ class Cells(NamedTuple):
         x: The values.
         y: A second array, such as a softmax's scores.
         weights: The weights.
+        lower_limbs: If x or y stands for integers that one float can't hold: for each of the two,
+            the list of floats that make up the rest. See `in_limbs`.
     """
 
     x: jax.Array
     y: PyTree = None
     weights: PyTree = None
+    lower_limbs: PyTree = None
 
 
 class Parts(abc.ABC, Generic[Summary]):

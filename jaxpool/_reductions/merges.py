@@ -56,7 +56,8 @@ def _merge(statistic: Mergeable[PyTree], target: Target, problem: Problem) -> Me
 def _merge_jvp(
     statistic: Mergeable[PyTree], target: Target, primals: PyTree, tangents: PyTree
 ) -> PyTree:
-    given = tangents[0].cells._asdict() | {"parameter": tangents[0].parameter}
+    given = {name: getattr(tangents[0].cells, name) for name in ("x", "y", "weights")}
+    given["parameter"] = tangents[0].parameter
     changes = {name: t for name, t in given.items() if not isinstance(t, SymbolicZero | None)}
     problem = replace(primals[0], derivative_in=frozenset(changes))
     (y, defined), terms = _merge(statistic, target, problem), []

@@ -72,7 +72,7 @@ def call(
     x: PyTree,
     *operands: PyTree,
 ) -> PyTree:
-    """Runs what `compile_as` returned."""
+    """Runs what `on_any_mesh` returned."""
     if not isinstance(jax.tree.leaves(x)[0], Tracer):
         operands = jax.tree.map(_on_device, operands)
     # Without `jit`, a staged operation would be compiled anew for every call.
@@ -85,7 +85,9 @@ def _on_device(value: ArrayLike) -> PyTree:
     return value if isinstance(value, jax.Array) or np.ndim(value) else jax.device_put(value)
 
 
-def compile_as(name: str, body: Callable[..., PyTree]) -> Callable[..., PyTree]:
+def on_any_mesh(name: str, body: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """`body`, with its results sharded as its layout says, or else handed to a converter."""
+
     def program(
         options: tuple[Hashable, ...],
         layout: Layout,
@@ -113,10 +115,12 @@ def compile_as(name: str, body: Callable[..., PyTree]) -> Callable[..., PyTree]:
         return automatic(out_sharding=like_x)(x, *operands)
 
     program.__name__ = program.__qualname__ = name
-    return jax.jit(program, static_argnums=(0, 1, 2))
+    return program
 
 
-_program = functools.cache(compile_as)
+@functools.cache
+def _program(name: str, body: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    return jax.jit(on_any_mesh(name, body), static_argnums=(0, 1, 2))
 
 
 def _sharding_like(

@@ -82,13 +82,14 @@ def prepare(
     windows, weights, mask = pinned(target, (windows, cells.weights, mask))
     windows, cells, mask = varying_together((windows, cells._replace(weights=weights), mask))
     # Widened first, so that the gradient of a 16-bit array that broadcasts adds up in float32.
-    x, y, weights = jax.tree.map(widen, cells)
-    cells = Cells(cells.x if y is None else x, y, weights)
+    wide = jax.tree.map(widen, cells)
+    cells = wide._replace(x=cells.x) if cells.y is None else wide
     cells, mask = stretched((cells, mask), {axis: cells.x.shape[axis] for axis in windows.axes})
     if cells.y is not None:
         cells = cells._replace(x=jnp.broadcast_arrays(cells.x, cells.y)[0])
-    windows, (x, y), (weights, mask) = windows.prepare(target, cells[:2], (cells.weights, mask))
-    return windows, Cells(x, y, weights), mask
+    values, factors = cells._replace(weights=None), (cells.weights, mask)
+    windows, values, (weights, mask) = windows.prepare(target, values, factors)
+    return windows, values._replace(weights=weights), mask
 
 
 def _run_as_one_operation(
@@ -117,8 +118,8 @@ def _run(
     dtype, ndim = statistic.result_dtype(cells), cells.x.ndim
     default = statistic.default_empty(dtype)
     if not statistic.reads_once:
-        x, y, parameter = pinned(target, (cells.x, cells.y, parameter))
-        cells = cells._replace(x=x, y=y)
+        values, parameter = pinned(target, (cells._replace(weights=None), parameter))
+        cells = values._replace(weights=cells.weights)
     windows, cells, mask = prepare(target, given, cells, mask)
     shape = (*statistic.leading_shape, *windows.output_shape(cells.x.shape))
     if cells.x.size == 0 or math.prod(shape) == 0:

@@ -1,7 +1,6 @@
 """Folds the user's own function over each window's cells, in scan order."""
 
 import math
-import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias, TypeVar, cast
@@ -10,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import Tracer
 from jax.export import is_symbolic_dim
 
 from jaxpool._arrays.slicing import read_tap
@@ -22,8 +22,8 @@ from jaxpool._planning.choices import unrolls_fold
 from jaxpool._planning.footprints import runs
 from jaxpool._planning.target import Target
 from jaxpool._reductions.mergeable import Cells
-from jaxpool._run.boundary import compile_as
 from jaxpool._run.pool import prepare
+from jaxpool._special.traced import trace
 from jaxpool._staging.manual_axes import varying_together
 from jaxpool._staging.staged import fenced, pinned
 from jaxpool._types import PyTree
@@ -37,26 +37,12 @@ F = TypeVar("F", bound=Callable[..., PyTree])
 
 TAPS_PER_PASS = 5
 
-_programs: weakref.WeakKeyDictionary[PyTree, PyTree] = weakref.WeakKeyDictionary()
-
 
 def last_state(state: PyTree) -> PyTree:
     return state
 
 
-def program_for(apply: Apply, aggregate: Aggregate) -> Callable[..., PyTree]:
-    """The jitted fold. As with `lax.scan`, it is kept for as long as the functions live."""
-    try:
-        by_aggregate = _programs.setdefault(apply, weakref.WeakKeyDictionary())
-        if aggregate not in by_aggregate:
-            body = partial(_fold, weakref.proxy(apply), weakref.proxy(aggregate))
-            by_aggregate[aggregate] = compile_as("fold_pool", body)
-        return by_aggregate[aggregate]
-    except TypeError:  # one can't be hashed, or weakly referred to
-        return compile_as("fold_pool", partial(_fold, apply, aggregate))
-
-
-def _fold(
+def fold_windows(
     apply: Apply,
     aggregate: Aggregate,
     target: Target,
@@ -65,10 +51,46 @@ def _fold(
     mask: jax.Array | None,
     init: PyTree,
 ) -> PyTree:
-    dtype = x.dtype
+    """Traces both functions as they are now, and runs the program that was compiled for that."""
+
+    def settled(x: jax.Array, mask: jax.Array | None, init: PyTree) -> PyTree:
+        x, _ = varying_together((x, mask))
+        return _first_state(apply, init, jnp.zeros_like(x, shape=windows.output_shape(x.shape)))
+
+    state, value = jax.eval_shape(settled, x, mask, init)
+    dtypes = tuple(leaf.dtype for leaf in jax.tree.leaves(state))
+    if jax.config.jax_disable_jit:  # type: ignore  # so that a debugger sees the values
+        functions = (lambda _, *a: apply(*a)), (lambda _, state: aggregate(state))
+        return fold_pool(*functions, dtypes, target, x, windows, mask, init, ([], []))
+    transformed = any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves((x, init)))
+    functions, closed_over = zip(
+        trace(apply, state, value, transformed=transformed),
+        trace(aggregate, state, transformed=transformed),
+        strict=True,
+    )
+    return fold_pool(*functions, dtypes, target, x, windows, mask, init, closed_over)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))  # its name is what jaxprs and profiles show
+def fold_pool(
+    traced_apply: Callable[..., PyTree],
+    traced_aggregate: Callable[..., PyTree],
+    state_dtypes: tuple[np.dtype, ...],
+    target: Target,
+    x: jax.Array,
+    windows: SlidingWindows,
+    mask: jax.Array | None,
+    init: PyTree,
+    closed_over: tuple[PyTree, PyTree],
+) -> PyTree:
+    """Each function first takes the arrays that it closes over."""
+    apply, aggregate = map(partial, (traced_apply, traced_aggregate), closed_over)
+    dtype, shape = x.dtype, windows.output_shape(x.shape)
+    x, mask, init, _ = varying_together((x, mask, init, closed_over[0]))
+    dtypes = jax.tree.structure(init).unflatten(state_dtypes)
+    start = jax.tree.map(lambda leaf, own: jnp.broadcast_to(leaf, shape).astype(own), init, dtypes)
     # Widened, so that a cell's gradients add up in float32.
     windows, (x, *_), mask = prepare(target, windows, Cells(widen(pinned(target, x))), mask)
-    start = _first_state(apply, init, jnp.zeros_like(x, dtype, windows.output_shape(x.shape)))
     if x.size == 0:
         return aggregate(start)
     may_be_empty = mask is not None or windows.may_be_empty
@@ -96,10 +118,11 @@ def _fold(
 
 
 def _first_state(apply: Apply, init: PyTree, value: jax.Array) -> PyTree:
-    """`init` for every window, in the dtypes that `apply` settles on."""
+    """`init` for every window, in the types that `apply` settles on, and the value to match."""
     state = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, value.shape), init)
+    shape = value.shape
     for _ in range(len(jax.tree.leaves(init)) + 1):  # a dtype may pass from leaf to leaf
-        after = apply(state, value)  # only its type is used, so XLA drops it
+        after = apply(state, value)
         shapes = {jnp.shape(leaf) for leaf in jax.tree.leaves(after)}
         if jax.tree.structure(after) != jax.tree.structure(init) or shapes - {(), value.shape}:
             raise BadValueError(
@@ -108,12 +131,12 @@ def _first_state(apply: Apply, init: PyTree, value: jax.Array) -> PyTree:
                 "Return a state like init, computed elementwise."
             )
         state = jax.tree.map(
-            lambda leaf, like: jnp.broadcast_to(leaf, value.shape).astype(jnp.result_type(like)),
+            lambda leaf, like: jnp.broadcast_to(leaf, shape).astype(jnp.result_type(like)),
             init,
             after,
         )
-        state, _, _ = varying_together((state, value, jax.tree.map(jnp.asarray, after)))
-    return state
+        state, value, _ = varying_together((state, value, jax.tree.map(jnp.asarray, after)))
+    return state, value
 
 
 def _first_cells(

@@ -16,7 +16,10 @@ from jaxpool._types import PyTree
 
 @dataclass(frozen=True)
 class Covariance(OfMoments):
+    """`rounding` is how far, as a share, the weights may add up to more than they should."""
+
     ddof: float
+    rounding: float = 0
 
     pairs = ((0, 1),)
     gradient_scales = UNSCALED
@@ -26,7 +29,7 @@ class Covariance(OfMoments):
         return self.weighted or self.ddof >= 1
 
     def is_defined(self, whole: Moments) -> jax.Array:
-        return ~(whole.weight <= self.ddof)  # a weight of NaN gives NaN
+        return ~(whole.weight <= self.ddof * (1 + self.rounding))  # a weight of NaN gives NaN
 
     def finish(self, whole: Moments, parameter: PyTree) -> jax.Array:
         return self._moment(whole) * self._scale(whole) * self._scale(whole)

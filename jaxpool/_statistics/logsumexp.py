@@ -27,7 +27,8 @@ class WithTemperature(MergedStatistic[Summary]):
     def reduce(self, pooling: Pooling, cells: Cells, parameter: PyTree, dtype: np.dtype) -> Result:
         # XLA flushes a subnormal temperature to 0, which would give NaN.
         least = jnp.finfo(parameter.dtype).tiny
-        temperature = jnp.where(abs(parameter) < least, least, parameter)
+        temperature = jnp.where(parameter < least, least, parameter)
+        temperature = jnp.where(parameter < 0, np.nan, temperature)  # a traced one is not checked
         return super().reduce(pooling, cells, temperature, dtype)
 
 

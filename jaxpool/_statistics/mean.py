@@ -22,6 +22,7 @@ class Mean(Statistic):
         x, wide = cells.x, widened(dtype)
         if cells.weights is not None:
             total = pooling.sum(cells.weights, cells.weights.dtype)
+            total = jnp.where(total == np.inf, np.nan, total)  # or the mean could come out as 0
             sums = pooling.weighted_sum(x.astype(wide), cells.weights, total != 0)
             return Result(pooling.over_total(sums, total), total != 0)
         count = pooling.count(jnp.finfo(wide).dtype, with_padding=self.count_padding)

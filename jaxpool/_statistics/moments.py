@@ -12,7 +12,7 @@ right over the whole range of a float:
 import abc
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -21,10 +21,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpool._arrays.limbs import in_limbs
 from jaxpool._arrays.slicing import select
-from jaxpool._dtypes import common_dtype, mean_dtype
+from jaxpool._dtypes import common_dtype, mean_dtype, widened
 from jaxpool._reductions.mergeable import Cells, Cotangents, Parts
-from jaxpool._statistics.base import MergedStatistic
+from jaxpool._reductions.pooling import Pooling
+from jaxpool._statistics.base import MergedStatistic, Result
 from jaxpool._statistics.scales import FOR_SQUARES, Scales
 from jaxpool._types import PyTree
 
@@ -34,8 +36,9 @@ class Moments(NamedTuple):
 
     Attributes:
         weight: The total weight.
-        anchors: For each variable, one of its values. Without weights, that of the greatest
-            magnitude; with them, that of a heavy cell.
+        anchors: For each variable, one of its values, as a list of limbs. A float is one limb, and
+            a wide integer several. Without weights it has the greatest magnitude, and with them it
+            is that of a heavy cell.
         sizes: With weights, each variable's size, or -1 if there is no cell. A cell has 0, since
             its anchor tells.
         offsets: For each variable, half the distance from its anchor to its mean. All of it might
@@ -51,9 +54,11 @@ class Moments(NamedTuple):
     seconds: PyTree
 
     def size(self, i: int) -> jax.Array:
-        if self.sizes is None:
-            return abs(self.anchors[i])
-        return self.sizes[i] + abs(self.anchors[i]) if self.seconds is None else self.sizes[i]
+        if self.sizes is not None and self.seconds is not None:
+            return self.sizes[i]
+        top, *lower = self.anchors[i]
+        own = jnp.zeros_like(top) if lower else abs(top)  # integers need no scale
+        return own if self.sizes is None else self.sizes[i] + own
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ class OfMoments(MergedStatistic[Moments]):
     """A statistic that follows from second moments."""
 
     weighted: bool
+    limbs: tuple[int, ...] = field(default=(1, 1), kw_only=True)  # of each variable
 
     pairs: ClassVar[tuple[tuple[int, int], ...]]  # whose second moments it needs
     gradient_scales: ClassVar[Scales]  # in which its `curvatures` fit
@@ -81,13 +87,22 @@ class OfMoments(MergedStatistic[Moments]):
         return range(1 + max(map(max, self.pairs)))
 
     def result_dtype(self, cells: Cells) -> np.dtype:
-        return mean_dtype(common_dtype(*(x.dtype for x in jax.tree.leaves((cells.x, cells.y)))))
+        return mean_dtype(common_dtype(*(x.dtype for x in _variables(cells))))
+
+    def reduce(self, pooling: Pooling, cells: Cells, parameter: PyTree, dtype: np.dtype) -> Result:
+        variables = zip(_variables(cells), cells.lower_limbs or ([], []), strict=False)
+        limbs = [[*in_limbs(x, widened(dtype)), *lower] for x, lower in variables]
+        tops = dict(zip("xy", (top for top, *_ in limbs), strict=False))
+        cells = cells._replace(**tops, lower_limbs=[lower for _, *lower in limbs])
+        counted = replace(self, limbs=tuple(map(len, limbs)))
+        return MergedStatistic.reduce(counted, pooling, cells, parameter, dtype)
 
     def empty_summary(self, dtype: np.dtype) -> Moments:
         return Moments(0, 0, -1 if self.weighted else None, 0, 0)
 
     def summarize(self, cells: Cells) -> Moments:
-        anchors = tuple(jax.tree.leaves((cells.x, cells.y)))
+        variables = zip(_variables(cells), cells.lower_limbs or ([], []), strict=False)
+        anchors = tuple([top, *lower] for top, lower in variables)
         sizes = (jnp.zeros_like(cells.weights),) * len(anchors) if self.weighted else None
         return Moments(cells.weights, anchors, sizes, None, None)
 
@@ -97,10 +112,11 @@ class OfMoments(MergedStatistic[Moments]):
         for i in self.variables:
             anchor, factor = whole.anchors[i], FOR_SQUARES.reciprocal(whole.size(i))
             # Halved already, so that the two sums share no product, which XLA would write out.
-            origin = _Origin(factor / 2, anchor * (factor / 2), None)
+            origin = _Origin(factor / 2, [limb * (factor / 2) for limb in anchor], None)
             half = parts.total(partial(self._first, i), (shares, origin))
             offsets.append(half * FOR_SQUARES.scale(whole.size(i)))
-            means.append(_Origin(factor, anchor * factor, offsets[i] * (2 * factor)))
+            limbs = [limb * factor for limb in anchor]
+            means.append(_Origin(factor, limbs, offsets[i] * (2 * factor)))
         seconds = (
             parts.total(partial(self._second, number), (shares, {i: means[i] for i in pair}))
             for number, pair in enumerate(self.pairs)
@@ -110,25 +126,41 @@ class OfMoments(MergedStatistic[Moments]):
     def _anchored(self, parts: Parts[Moments]) -> Moments:
         """The weight, the anchors and the sizes."""
         if not self.weighted:
-            anchors = (parts.largest(lambda part, i=i: part.anchors[i]) for i in self.variables)
-            return Moments(parts.count(lambda part: part.weight), tuple(anchors), None, None, ())
-
-        def candidate(i: int, part: Moments, heaviest: jax.Array) -> jax.Array:
-            return _only((2 * part.weight >= heaviest) & (part.sizes[i] >= 0), part.anchors[i])
+            anchors = tuple(self._anchor(parts, i, None) for i in self.variables)
+            return Moments(parts.count(lambda part: part.weight), anchors, None, None, ())
 
         def size(i: int, part: Moments, weightless: jax.Array) -> jax.Array:
             return _only((part.weight != 0) | weightless, part.size(i))
 
         weight = parts.total(lambda part, _: part.weight)
         heaviest = parts.greatest(lambda part, _: part.weight)
-        anchors = (parts.greatest(partial(candidate, i), heaviest) for i in self.variables)
         return Moments(
             select(weight != np.inf, weight, np.nan),  # or every share would be 0
-            tuple(select(anchor != -np.inf, anchor, 0) for anchor in anchors),
+            tuple(self._anchor(parts, i, heaviest) for i in self.variables),
             tuple(parts.greatest(partial(size, i), weight == 0).clip(-1) for i in self.variables),
             None,
             (),
         )
+
+    def _anchor(self, parts: Parts[Moments], i: int, heaviest: jax.Array | None) -> list[jax.Array]:
+        """Limb by limb: each is the greatest among the parts that share those before it."""
+
+        def candidate(part: Moments, per_window: PyTree) -> jax.Array:
+            heaviest, found = per_window
+            if heaviest is None:
+                eligible = part.weight > 0
+            else:
+                eligible = (2 * part.weight >= heaviest) & (part.sizes[i] >= 0)
+            agree = map(jnp.equal, part.anchors[i], found)
+            return _only(
+                functools.reduce(jnp.logical_and, agree, eligible), part.anchors[i][len(found)]
+            )
+
+        found = [] if self.weighted else [parts.largest(lambda part: part.anchors[i][0])]
+        while len(found) < self.limbs[i]:
+            limb = parts.greatest(candidate, (heaviest, found))
+            found = [*found, select(limb != -np.inf, limb, 0)]
+        return found
 
     def _finite(self, x: jax.Array) -> jax.Array:
         """A weightless part may lie so far out that x overflows, and 0 times that is NaN."""
@@ -136,7 +168,7 @@ class OfMoments(MergedStatistic[Moments]):
 
     def _gap(self, i: int, part: Moments, origin: "_Origin") -> jax.Array:
         """The scaled distance to the part's mean."""
-        gap = part.anchors[i] * origin.factor - origin.anchor
+        gap = _difference([limb * origin.factor for limb in part.anchors[i]], origin.anchor)
         gap = gap if origin.offset is None else gap - origin.offset
         gap = gap if part.offsets is None else gap + part.offsets[i] * (2 * origin.factor)
         return self._finite(gap)
@@ -147,7 +179,7 @@ class OfMoments(MergedStatistic[Moments]):
         term = shares(part.weight) * self._gap(i, part, origin)
         if not self.weighted:
             return term
-        own = part.anchors[i] if part.offsets is None else part.offsets[i]
+        own = part.anchors[i][0] if part.offsets is None else part.offsets[i]
         term += lax.stop_gradient(own - own)  # an infinite cell spoils its windows, even weightless
         return term if part.offsets is None else term + _of_no_weight(i, part, shares, origin)
 
@@ -195,8 +227,8 @@ class OfMoments(MergedStatistic[Moments]):
         self, part: Moments, whole: Moments, cotangents: Cotangents, parameter: PyTree
     ) -> Cotangents:
         shares, found = _Shares.of(whole.weight, self.weighted), {}
-        anchors = zip(part.anchors, whole.anchors, strict=True)
-        gaps = self._in_units((own / 2 - anchor / 2 for own, anchor in anchors), whole)
+        halves = jax.tree.map(lambda limb: limb / 2, (part.anchors, whole.anchors))
+        gaps = self._in_units(map(_difference, *halves), whole)
         if self.weighted:
             found["weight"] = self._weight_gradient(cotangents, gaps, whole)
         if (steep := cotangents.get("steep")) is not None:
@@ -207,7 +239,8 @@ class OfMoments(MergedStatistic[Moments]):
             if self.weighted:
                 kept = part.weight != 0 if steep is None else (part.weight != 0) | (steep == 0)
                 slopes = [select(kept, slope, 0) for slope in slopes]
-            return found | {"anchors": tuple(shares(part.weight) * slope for slope in slopes)}
+            tops = zip((shares(part.weight) * slope for slope in slopes), self.limbs, strict=False)
+            return found | {"anchors": tuple([top] * limbs for top, limbs in tops)}
 
         share = shares(divisor(part.weight) if self.weighted else part.weight)
         ratios = [self._ratio_of_units(i, part, whole) for i in self.variables]
@@ -250,7 +283,7 @@ class _Origin(NamedTuple):
     """A point to measure one variable from: `anchor + offset`, once values are times `factor`."""
 
     factor: jax.Array
-    anchor: jax.Array
+    anchor: list[jax.Array]
     offset: jax.Array | None
 
 
@@ -286,6 +319,15 @@ def _slopes(
 def divisor(weight: jax.Array) -> jax.Array:
     """What turns a part's sums into its averages."""
     return select(weight != 0, weight, 1)
+
+
+def _variables(cells: Cells) -> list[jax.Array]:
+    return jax.tree.leaves((cells.x, cells.y))
+
+
+def _difference(limbs: list[jax.Array], others: list[jax.Array]) -> jax.Array:
+    """From the greatest limb down, so that whatever cancels does so before anything is rounded."""
+    return functools.reduce(jnp.add, map(jnp.subtract, limbs, others))
 
 
 def _only(condition: jax.Array, x: jax.Array) -> jax.Array:

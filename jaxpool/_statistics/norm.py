@@ -41,6 +41,8 @@ class Norm(MergedStatistic[Powers]):
         return Result(self.of_magnitudes(pooling, jnp.where(x == 0, 0, jnp.abs(x)), parameter))
 
     def of_magnitudes(self, pooling: Pooling, x: jax.Array, parameter: PyTree) -> jax.Array:
+        if parameter is not None:  # a traced one is not checked
+            parameter = jnp.where(parameter > 0, parameter, np.nan)
         if self.p != math.inf:
             return pooling.merge(self, Cells(x), parameter).values
         greatest, _ = pooling.extreme(x, greatest=True)

@@ -12,6 +12,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 import jaxpool
+from jaxpool._checks.arrays import parse_array
+from jaxpool._errors import BadTypeError, BadValueError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -58,6 +60,16 @@ def _unwrapped(arguments: Any) -> Any:
 
     args, kwargs = arguments
     return tuple(map(plain, args)), {name: plain(value) for name, value in kwargs.items()}
+
+
+def as_floats(function: str, name: str, value: object) -> jax.Array:
+    """For arithmetic on an input before a pool has checked it. Integers become floats."""
+    try:
+        x = parse_array(name, value, as_float=True)
+    except (BadTypeError, BadValueError) as error:
+        kind = TypeError if isinstance(error, BadTypeError) else ValueError
+        raise kind(f"{function}: {error}") from None
+    return x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(float)
 
 
 def listed(value: Any) -> tuple[Any, ...]:

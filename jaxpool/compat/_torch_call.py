@@ -13,7 +13,7 @@ from jax.core import Tracer
 import jaxpool
 from jaxpool._pools.fractional import fractional_max_pool_from_samples
 from jaxpool._types import Pooled
-from jaxpool.compat._shared import OutputSize, Sizes, listed, repeated
+from jaxpool.compat._shared import OutputSize, Sizes, as_floats, listed, repeated
 
 
 def is_one(output_size: OutputSize) -> bool:
@@ -74,8 +74,7 @@ class Call:
 
     def _widened(self) -> tuple[jax.Array, np.dtype]:
         """The input in at least float32, and the dtype to round the result to."""
-        x = jnp.asarray(self.x)
-        x = x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(float)
+        x = as_floats(self.function, "input", self.x)
         return x.astype(np.float32) if x.dtype.itemsize < 4 else x, x.dtype
 
     def max(

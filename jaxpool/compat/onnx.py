@@ -27,6 +27,7 @@ from jaxpool._types import Pooled
 from jaxpool.compat._onnx_roi_max import greatest_corner
 from jaxpool.compat._shared import (
     across_the_array,
+    as_floats,
     drop_in,
     listed,
     require_images,
@@ -232,7 +233,8 @@ def roi_align(
     average = functools.partial(jaxpool.roi_align, axes=(2, 3), **arguments)
     if mode == "avg":
         return average(X)
-    return greatest_corner(jnp.asarray(X).astype(jax.eval_shape(average, X).dtype), **arguments)
+    jax.eval_shape(average, X)  # for its checks of the arguments
+    return greatest_corner(as_floats("roi_align", "X", X), **arguments)
 
 
 @drop_in(x="X", boxes="rois", size="pooled_shape", scale="spatial_scale")

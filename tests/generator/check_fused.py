@@ -164,6 +164,11 @@ def _window_faults(call, arrays, run, y, slack, doubt):
     (chosen, cells), h = _apart(call, arrays), arrays["x"].astype(np.float64).ravel()
     y, held = y.ravel()[chosen], [h[own] for own in cells]
     constant = np.array([np.ptp(values) == 0 for values in held])
+    if arrays["x"].ndim - 1 in call.windows.axes:
+        # The layer's own loop may round the cells after its last full vector differently.
+        length = arrays["x"].shape[-1]
+        in_tail = [own % length >= length - length % 8 for own in cells]
+        constant &= [tail.all() or not tail.any() for tail in in_tail]
     if call.statistic in DEVIATIONS:
         if (wrong := constant & (y != (EMPTY if call.statistic == "corr" else 0))).any():
             yield f"{wrong.sum()} constant windows deviate, and one gives {y[wrong][0]:.3g}."

@@ -115,7 +115,7 @@ def grouped(rng, statistic, large):
     closed, center = pick(rng, "right", "left", "both", "neither"), chance(rng, 0.3)
 
     def cells(at, arrays):
-        runs = np.cumsum(np.diff(arrays["groups"], prepend=-1) != 0)
+        runs = np.cumsum(np.diff(arrays["groups"], prepend=-2) != 0)
         last = at[axis] + center * ((span - 1) // 2)
         rows = (
             last[:, None]
@@ -128,7 +128,8 @@ def grouped(rng, statistic, large):
         return oracle.grid(shape, (axis,), at, [rows])
 
     def arrays(rng):
-        return {"groups": (np.cumsum(rng.random(shape[axis]) < 0.2) % 2).astype(np.int32)}
+        runs = np.cumsum(rng.random(shape[axis]) < 0.2)  # with padding between them
+        return {"groups": np.where(runs % 2, -1, runs).astype(np.int32)}
 
     window = f"jp.Ranges.rolling({span}, groups=groups, closed={closed!r}, center={center})"
     spelling = f"jp.{{}}_pool(x, {window}"

@@ -9,6 +9,7 @@ import numpy as np
 
 import jaxpool as jp
 from tests.generator.draw_data import chance, ints, pick
+from tests.generator.draw_windows import legally_causal
 
 # Each takes the array so far as `a`. `m` is a constant of its shape, but for the batch.
 STEPS = (
@@ -64,6 +65,7 @@ def _pool(rng, shape, axes):
         "ceil_mode": chance(rng, 0.3),
         "pad_mode": pick(rng, *["ignore"] * 6, "zeros", "edge", "reflect"),
     }
+    keywords = legally_causal(window, keywords, window)
     if name == "avg":
         keywords["count_include_pad"] = chance(rng, 0.3)
     listed = ", ".join(f"{key}={value!r}" for key, value in keywords.items())

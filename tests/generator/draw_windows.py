@@ -66,6 +66,22 @@ def _each(value, count):
     return tuple(value) if isinstance(value, tuple | list) else (value,) * count
 
 
+def legally_causal(window, keywords, default_stride, default_mode="ignore"):
+    """The same windows, spelled so that padding "causal" is not refused."""
+    rank = len(window)
+    padding = _each(keywords.get("padding"), rank)
+    if "causal" not in padding:
+        return keywords
+    modes = _each(keywords.get("pad_mode", default_mode), rank)
+    along = zip(padding, modes, window, _each(keywords.get("dilation", 1), rank), strict=True)
+    spelled = tuple(
+        ((k - 1) * d, 0) if entry == "causal" and mode in PAD_MODES[3:] else entry
+        for entry, mode, k, d in along
+    )
+    changed = {} if spelled == padding else {"padding": spelled}
+    return keywords | changed | {"stride": keywords.get("stride") or default_stride}
+
+
 def sliding_windows(statistic, shape, axes, window, **keywords):
     """Sliding windows with the given keywords, or None if they leave no output."""
     rank, blur = len(axes), statistic == "blur"
@@ -75,6 +91,7 @@ def sliding_windows(statistic, shape, axes, window, **keywords):
     if blur:
         centred = [((k - 1) // 2, k // 2) for k in sides]
         defaults |= {"stride": 2, "padding": centred, "pad_mode": "reflect"}
+    keywords = legally_causal(window, keywords, defaults["stride"], defaults["pad_mode"])
     options = [_each(keywords.get(name, default), rank) for name, default in defaults.items()]
     tables = list(map(oracle.sliding_along, [shape[axis] for axis in axes], sides, *options))
     if not all(map(len, tables)):
@@ -124,7 +141,10 @@ def sliding(rng, statistic, large):
         keywords["dilation"] = None
     keywords = {name: value for name, value in keywords.items() if value is not None}
     windows = sliding_windows(statistic, shape, axes, tuple(window), **keywords)
-    return windows and replace(windows, keywords=keywords | _axes_keyword(rng, shape, axes))
+    if windows is None:
+        return None
+    keywords = {name: value for name, value in windows.keywords.items() if name != "axes"}
+    return replace(windows, keywords=keywords | _axes_keyword(rng, shape, axes))
 
 
 def bordered(rng, statistic, large):

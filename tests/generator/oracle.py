@@ -108,7 +108,8 @@ def _expect(call, arrays, listing):
     places, values = {}, {}
 
     def rounds(array):
-        return is_float(dtype) and not is_float(array.dtype)
+        subtracts_first = call.statistic in ("var", "std", "cov", "corr")
+        return is_float(dtype) and not is_float(array.dtype) and not subtracts_first
 
     for name in ("x", *named):
         flat = sources.clip(0) if name in FILLS else listing.origins[:, None]

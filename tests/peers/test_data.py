@@ -20,7 +20,7 @@ HOLDERS = {
 
 
 def pooled(x, where, weights, ids):
-    return jp.avg_pool(x, jp.Segments(ids, 2), where=where, weights=weights)
+    return jp.avg_pool(x, jp.Segments(ids, 2), axes=0, where=where, weights=weights)
 
 
 @pytest.mark.parametrize("argument", ["x", "where", "weights", "ids"])
@@ -41,7 +41,7 @@ def test_any_holder_of_an_array(holder, argument):
         lambda held: jp.sum_pool(held(X), 2, axes=0, weights=held(X)),
         lambda held: jp.cov_pool(held(X), held(X * X), 2, axes=0),
         lambda held: jp.softmax_pool(X, 2, axes=0, scores=held(X)),
-        lambda held: jp.segment_max_pool(held(X), held(IDS), 2),
+        lambda held: jp.segment_max_pool(held(X), held(IDS), 2, axes=0),
         lambda held: jp.sum_pool(X, jp.Ranges(held(IDS), held(IDS + 2)), axes=0),
         lambda held: jp.roi_align(held(X), held(X / 4), 2, axes=0),
         lambda held: jp.windows(held(X), 2, axes=0, where=held(X < 7))[0],
@@ -75,6 +75,8 @@ def test_the_area_weights_of_a_globe():
         ("x", pandas.DataFrame({"a": X[:, 0], "b": X[:, 1] > 4}), r"astype\(float\)"),
         ("x", pandas.to_timedelta(X[:, 0]), "numbers or bools"),
         ("ids", pandas.Series(list("abab")), "factorize"),
+        ("ids", pandas.Series(["a", None, "b", "a"]), "factorize"),
+        ("ids", pandas.Series([0, None, 1, 1], dtype="Int64"), r"ids\.fillna\(-1\)"),
         ("where", pandas.Series([True, None, True, False], dtype="boolean"), "fillna"),
     ],
 )
@@ -84,7 +86,18 @@ def test_a_refusal_names_the_fix(argument, value, fix):
         pooled(**arrays)
 
 
+def test_wide_integers_in_pandas():
+    for dtype in ("int64", "Int64"):
+        volumes = pandas.Series([3 * 10**9, 10**9], dtype=dtype)
+        assert jp.avg_pool([10.0, 20], 2, axes=0, weights=volumes) == 12.5
+        assert jp.avg_pool(volumes, 2, axes=0) == 2e9
+        with pytest.raises(ValueError, match="x holds 3000000000"):
+            jp.max_pool(volumes, 2, axes=0)
+
+
 def test_the_fixes_work():
+    ids = pandas.Series([0, None, 1, 1], dtype="Int64").fillna(-1).astype(int)
+    assert jp.segment_sum_pool(X[:, 0], ids, 2).tolist() == [1, 12]
     masked, swapped = np.ma.masked_greater(X, 6), X.astype(">f4")
     found = jp.global_avg_pool(masked.data, axes=0, where=~np.ma.getmaskarray(masked))
     assert_close(found, masked.mean(0))

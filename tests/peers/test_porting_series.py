@@ -23,7 +23,7 @@ with warnings.catch_warnings(action="ignore"):  # it uses parts of torch that ar
 
 NAMES = {"jax": jax, "jnp": jnp, "np": np, "jp": jp, "jraph": jraph, "aggr": aggr}
 NAMES |= {"pd": pandas, "xr": xarray, "bn": bottleneck, "ndimage": ndimage}
-DEFINITIONS = re.findall(r"(?m)^(?:ends|so_far|three_days|day|days) = .*$", SERIES)
+DEFINITIONS = re.findall(r"(?m)^(?:ends|so_far|three_days|dates|day|days) = .*$", SERIES)
 # The page's list of differences: the start of a library's call, and the data that it differs on.
 DIFFERENT = {
     "bn.move_mean": "inf",
@@ -65,6 +65,15 @@ def test_a_row(library, theirs, ours, kind):
         assert not np.allclose(found, expected, 1e-4, 1e-4, equal_nan=True)
     else:
         assert_close(found, expected, 1e-4)
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "Asia/Kolkata"])
+@pytest.mark.parametrize("held", [pandas.Series, pandas.DatetimeIndex, list])
+def test_resample_cuts_at_local_midnight(held, zone):
+    t = pandas.date_range("2024-03-08 15:00", periods=30, freq="5h", tz=zone)  # the clocks change
+    names, v = NAMES | {"t": held(t)}, np.arange(30.0)
+    exec("\n".join(line for line in DEFINITIONS if line.startswith("da")), names)
+    assert_close(jp.sum_pool(v, names["days"]), pandas.Series(v, t).resample("D").sum())
 
 
 def test_the_differences_that_the_page_lists():

@@ -26,14 +26,28 @@ GROUPS, SERIES = jp.Segments(IDS, 8), pd.Series(X)
 BY_ID = SERIES.groupby(IDS)
 
 
-def test_the_converters_page():
-    test_docs.test_the_examples_run_and_their_assertions_hold("converters.md")
+@pytest.mark.parametrize("page", ["converters.md", "porting.md"])
+def test_a_page(page):
+    test_docs.test_the_examples_run_and_their_assertions_hold(page)
 
 
 @pytest.fixture(scope="module")
 def recipes():
     """What the page defines, once its examples have run."""
     return SimpleNamespace(**test_docs.run("recipes.md", test_docs.PAGES["recipes.md"]))
+
+
+def test_attentive_statistics_in_float16(recipes):
+    frames = jnp.resize(jnp.array([1, 5], "float16"), (1, 66_000, 1))
+    found = recipes.mean_and_deviation(frames, jnp.array([66_000]), jnp.zeros_like(frames))
+    assert (found.dtype, found.tolist()) == (np.float16, [[3, 2]])
+
+    def loss(frames, scores):
+        return recipes.mean_and_deviation(frames, jnp.array([3]), scores).sum()
+
+    arrays = np.float16([[1, 500, 2], [0, 12, 0]])[:, None, :, None]
+    found, expected = (jax.grad(loss, (0, 1))(*arrays.astype(t)) for t in ("float16", "float32"))
+    assert_close(found, expected, 2e-3)
 
 
 def test_the_recipes_for_each_row(recipes):

@@ -83,3 +83,15 @@ def test_a_missing_label_is_refused():
 def test_a_column_of_ids_passes_through_jit():
     segments = jp.Segments(pd.Series([1, 0, 1]), 2)
     assert jax.jit(jp.sum_pool)(np.array([1, 2, 4]), segments).tolist() == [2, 5]
+
+
+def test_groups_may_be_a_multiindex():
+    groups = pd.MultiIndex.from_arrays([list("aaabb"), [1, 1, 2, 2, 2]])
+    assert jp.Ranges.rolling(2, groups=groups).starts.tolist() == [0, 0, 2, 3, 3]
+    with pytest.raises(ValueError, match="groups has missing entries"):
+        jp.Ranges.rolling(2, groups=pd.MultiIndex.from_arrays([list("aa"), [1, None]]))
+
+
+def test_times_may_be_a_list_of_pandas_timedeltas():
+    times = [pd.Timedelta(n, "ns") for n in (0, 1, 3)]
+    assert jp.Ranges.rolling(pd.Timedelta(2, "ns"), times=times).starts.tolist() == [0, 0, 2]

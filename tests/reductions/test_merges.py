@@ -24,6 +24,7 @@ from tests.targets import TARGETS
 
 # A value for each field that a statistic may have. One with a new field needs an entry.
 FIELDS = {"weighted": [False, True], "ddof": [1.0], "p": [None, 2.0]}
+FIELDS |= {"rounding": [0.0], "limbs": [(1, 1)]}
 
 
 def subclasses(base):
@@ -34,8 +35,9 @@ def with_a_backward_pass():
     """Each variant of each statistic in the package that defines or inherits a `combine_vjp`."""
     for kind in sorted(subclasses(Mergeable), key=str):
         if not inspect.isabstract(kind) and kind.combine_vjp is not Mergeable.combine_vjp:
-            choices = (FIELDS[field.name] for field in dataclasses.fields(kind))
-            yield from itertools.starmap(kind, itertools.product(*choices))
+            names = [field.name for field in dataclasses.fields(kind)]
+            for values in itertools.product(*map(FIELDS.__getitem__, names)):
+                yield kind(**dict(zip(names, values, strict=True)))
 
 
 @pytest.mark.parametrize("statistic", list(with_a_backward_pass()), ids=str)

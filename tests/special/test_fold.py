@@ -90,15 +90,65 @@ class Scaled:  # which has no hash
         return total + self.factor * value
 
 
+class Gated:
+    """A module with a parameter, a number and a custom derivative, which is that of `relu`."""
+
+    def __init__(self, weight, bias=0.0):
+        self.weight, self.bias = weight, bias
+
+    def __call__(self, total, value):
+        return total + jax.nn.relu(self.weight * value + self.bias)
+
+    def finish(self, total):
+        return total * self.weight
+
+
+@pytest.fixture
+def compiles(caplog):
+    """Counts the programs that `fold_pool` has compiled."""
+    with jax.log_compiles():
+        yield lambda: sum("Compiling jit(fold_pool)" in line for line in caplog.messages)
+
+
 @pytest.mark.parametrize("method", [False, True])
 def test_apply_is_read_afresh(method):
     scaled = Scaled(1.0)
     for scaled.factor in (1.0, 5.0):
         apply = scaled.__call__ if method else scaled
-        assert (
-            jp.fold_pool(np.ones(2, np.float32), 2, axes=0, init=0, apply=apply)
-            == 2 * scaled.factor
-        )
+        y = jp.fold_pool(np.ones(2, np.float32), 2, axes=0, init=0, apply=apply)
+        assert y == 2 * scaled.factor
+
+
+@pytest.mark.parametrize("as_array", [jnp.asarray, np.asarray])
+def test_a_module_that_changes_in_place_is_seen_and_compiles_once(as_array, compiles):
+    module, x, counts = Gated(None), jnp.array([4.0, 1.0, 2.0]), []
+
+    def pool(x):
+        return jp.fold_pool(x, 3, axes=0, init=0.0, apply=module, aggregate=module.finish)[0]
+
+    for weight in (1.0, 0.5, 3.0):
+        module.weight = as_array(np.float32([weight]))
+        assert (pool(x), jax.grad(pool)(x).tolist()) == (7 * weight**2, [weight**2] * 3)
+        counts.append(compiles())
+    assert len(set(counts)) == 1
+    module.bias = 1.0
+    assert pool(x) == 72
+
+
+def test_new_functions_that_compute_the_same_compile_once(compiles):
+    for _ in range(3):
+        y = jp.fold_pool(np.ones(7, np.float32), 7, axes=0, init=0, apply=lambda s, v: s + 2 * v)
+        assert (y, compiles()) == (14, 1)
+
+
+def test_functions_that_differ_only_in_a_custom_derivative_share_no_gradient():
+    def slope(factor):
+        scaled = jax.custom_jvp(lambda value: 1 * value)
+        scaled.defjvps(lambda change, *_: factor * change)
+        fold = {"axes": 0, "init": 0.0, "apply": lambda total, value: total + scaled(value)}
+        return jax.grad(lambda x: jp.fold_pool(x, 2, **fold)[0])(jnp.ones(2))[0]
+
+    assert [slope(2.0), slope(-3.0)] == [2, -3]
 
 
 def test_what_apply_closes_over_is_not_kept():

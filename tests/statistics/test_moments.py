@@ -77,3 +77,63 @@ def test_the_slope_in_a_huge_weight_of_a_tiny_window():
     pool = partial(jp.std_pool, x, jp.Ranges(0, 2), axes=0)
     found = jax.jvp(lambda weights: pool(weights=weights), (weights,), (np.float32([0, 1]),))[1]
     assert_close(np.float64(found) * 1e37, [8.6424], 1e-4)
+
+
+KINDS = {
+    "whole": {"window": None},
+    "passes": {"window": 12, "stride": 1, "padding": "same", "pad_mode": "wrap"},
+    "segments": {"window": jp.Segments(np.zeros(4, int), 1)},
+    "ranges": {"window": jp.Ranges(0, 4)},
+}
+SPREAD, OTHER = np.array([1, 2, 4, 7]), np.array([3, -1, 0, 5])
+
+
+@pytest.mark.parametrize(
+    ("offset", "dtype"),
+    [(1_700_000_000, np.int32), (-(2**22) - 3, np.int32), (2**32 - 8, np.uint32)],
+)
+@pytest.mark.parametrize("weights", [None, np.float32([1, 2, 1, 0.5])], ids=["plain", "weighted"])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled(7)
+def test_integers_are_subtracted_before_they_are_rounded(kind, weights, offset, dtype):
+    @jax.jit
+    def statistics(x, y):
+        options = KINDS[kind] | {"axes": 0, "weights": weights}
+        return (
+            jp.std_pool(x, **options),
+            jp.cov_pool(y, x, **options),
+            jp.corr_pool(x, y, **options),
+        )
+
+    (xx, xy), (_, yy) = np.cov(SPREAD, OTHER, ddof=0, aweights=weights)
+    found = statistics((offset + SPREAD).astype(dtype), OTHER.astype(np.float32))
+    assert_close([y[0] for y in found], [xx**0.5, xy, xy / (xx * yy) ** 0.5])
+    assert not statistics(np.full(4, offset + 1, dtype), OTHER.astype(np.float32))[0].any()
+
+
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("offset", [1_760_000_000 * 10**9, -(2**63), 2**46 - 3])
+def test_so_are_integers_of_64_bits(offset, x64):
+    x = np.concatenate([offset + SPREAD, [-(2**63), 2**63 - 1] * 2])
+    with jax.enable_x64(x64):
+        found = jp.std_pool(x, 4, axes=0)
+        assert_close(np.asarray(found) / [1, 2.0**63], [SPREAD.std(), 1])
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled(3)
+def test_deviations_are_right_at_every_scale(kind, weighted):
+    x, y = np.float32([1, -1, 3, -3]) / 3, np.float32([0, 0, 1, -0.5])
+    options = KINDS[kind] | {"axes": 0, "weights": np.float32([1, 2, 1, 0.5]) if weighted else None}
+    deviation = jax.jit(partial(train, partial(jp.std_pool, **options)))
+    correlation = jax.jit(partial(train, lambda pair: jp.corr_pool(*pair, **options)))
+    for scale in map(np.float32, (1e-33, 1e-21, 1e-9, 1e12, 1e20, 1e33)):
+        (found, gradient), (expected, slopes) = deviation(x * scale), deviation(x)
+        assert_close([*(np.asarray(found) / scale), *gradient], [*expected, *slopes])
+        (found, gradients), (expected, slopes) = (
+            correlation((x * s, y * s)) for s in (scale, np.float32(1))
+        )
+        assert_close(found, expected)
+        assert_close(np.asarray(gradients) * scale, slopes)
+    assert_close(np.asarray(deviation(x * np.float32(3e38))[0]) / 3e38, deviation(x)[0])
