@@ -15,7 +15,7 @@ def test_a_known_case(name, target):
 
 
 @pytest.mark.parametrize("seed", range(len(TURNS)))
-@pytest.mark.sampled(19)
+@pytest.mark.sampled(31)
 def test_a_drawn_case(seed):
     family = FAMILIES["fused"]
     check_fused(family(seed), family.targets[seed % len(family.targets)])

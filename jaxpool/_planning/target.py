@@ -1,7 +1,7 @@
 """A target is all that differs between the programs for different platforms."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import jax
@@ -62,6 +62,10 @@ class Target:
     def candidates(self) -> tuple["Target", ...]:
         """The targets that a program may be lowered for."""
         return (self,) if self.on_cpu is None else (self.on_cpu, self)
+
+    def planning_as(self, other: "Target") -> "Target":
+        """This target, with the plans that `other` would make."""
+        return replace(self, rule=other.rule, thresholds=other.thresholds, on_cpu=None)
 
     @property
     def one_device(self) -> bool:

@@ -5,7 +5,6 @@ A `custom_vjp` records which cell each window picked, and sends the window's cot
 
 import abc
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -125,8 +124,7 @@ def _as_recorded(
     cpu, accelerator = chosen.candidates
     on_cpu = target.name == cpu.name
     here, own = made_on_cpu == on_cpu, jax.jit(partial(follow, target))  # which is traced once
-    other = accelerator if on_cpu else cpu  # whose plan is needed, but none of its tuning
-    other = replace(accelerator, rule=other.rule, thresholds=other.thresholds, on_cpu=None)
+    other = accelerator.planning_as(accelerator if on_cpu else cpu)  # with none of the CPU's tuning
     return target.shortcut(lambda: here, own, lambda: lax.select(here, own(), follow(other)))
 
 

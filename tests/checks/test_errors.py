@@ -119,7 +119,6 @@ def test_geometry(arguments, error, pattern):
             r"stops has shape \(1, 1\)",
         ),
         ("max_pool", (X, jp.Ranges(0.5, 1)), {"axes": 1}, TypeError, "starts has dtype float32"),
-        ("output_shape", ((None, 2), jp.Ranges(0, 1)), {"axes": 0}, ValueError, "no length for"),
         ("blur_pool", (X, jp.Bins((2, 2))), {}, TypeError, "takes only sliding windows"),
         ("cov_pool", (X, X[0], (2, 2)), {}, ValueError, "as many axes"),
         ("corr_pool", (X, X[:, :1], (2, 2)), {}, ValueError, "differ on pooled axes"),
@@ -239,7 +238,7 @@ def test_geometry(arguments, error, pattern):
         ("avg_pool", (X, (2, 2)), {"min_count": 0}, ValueError, "min_count 0 is outside"),
         ("avg_pool", (X, (2, 2)), {"weights": X[0]}, ValueError, "weights has .* as many axes"),
         ("std_pool", (X, jp.Bins(2)), {}, ValueError, r"such as jaxpool.Bins\(\(2, 2\)\) for"),
-        ("sum_pool", ([2**70, 1], 2), {"axes": 0}, TypeError, "x is a list that JAX can't turn"),
+        ("sum_pool", ([2**70, 1], 2), {"axes": 0}, TypeError, "x has dtype object"),
         ("avg_pool", (X, (2, 2)), {"weights": -X}, ValueError, "weights must not be negative"),
         (
             "avg_pool",

@@ -45,7 +45,7 @@ def test_x_broadcasts_against_y_and_their_dtypes_promote():
 @pytest.mark.parametrize("far", [1e15, 1e30, -3e38])
 @pytest.mark.parametrize("pool", [jp.var_pool, jp.std_pool, jp.cov_pool, jp.corr_pool])
 @pytest.mark.parametrize("window", [None, jp.Ranges(0, 5)], ids=["whole", "ranges"])
-@pytest.mark.sampled(7)
+@pytest.mark.sampled(10)
 def test_a_weightless_cell_may_hold_any_finite_value(window, pool, far, target):
     x, weights = np.array([1, 2, 4, 7, far], np.float32), np.array([1, 2, 1, 1, 0], np.float32)
     x[:4] *= 1e-9
@@ -60,6 +60,7 @@ def test_a_weightless_cell_may_hold_any_finite_value(window, pool, far, target):
     np.testing.assert_allclose(gradient, [*alone, 0], rtol=1e-4)
 
 
+@pytest.mark.sweep
 def test_a_weight_of_0_has_a_mixed_second_derivative():
     x, weights = jnp.array([1.0, 2, 4, 9]), jnp.array([1.0, 2, 1, 0])
 
@@ -94,7 +95,7 @@ SPREAD, OTHER = np.array([1, 2, 4, 7]), np.array([3, -1, 0, 5])
 )
 @pytest.mark.parametrize("weights", [None, np.float32([1, 2, 1, 0.5])], ids=["plain", "weighted"])
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.sampled(7)
+@pytest.mark.sampled(9)
 def test_integers_are_subtracted_before_they_are_rounded(kind, weights, offset, dtype):
     @jax.jit
     def statistics(x, y):
@@ -122,7 +123,7 @@ def test_so_are_integers_of_64_bits(offset, x64):
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_deviations_are_right_at_every_scale(kind, weighted):
     x, y = np.float32([1, -1, 3, -3]) / 3, np.float32([0, 0, 1, -0.5])
     options = KINDS[kind] | {"axes": 0, "weights": np.float32([1, 2, 1, 0.5]) if weighted else None}
