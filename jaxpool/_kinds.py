@@ -159,6 +159,7 @@ class Ranges:
             >>> print(jp.sum_pool(jnp.array([1, 2, 4, 8, 16]), two_days, axes=0))
             [ 1  2  6  8 24]
         """
-        ranges = Ranges(*rolling_ends(span, times, groups, closed, center))
-        object.__setattr__(ranges, "_rows", np.shape(ranges.starts)[0])
+        starts, stops = rolling_ends(span, times, groups, closed, center)
+        ranges = Ranges(starts, stops)
+        object.__setattr__(ranges, "_rows", len(starts))
         return ranges

@@ -76,7 +76,9 @@ def _column(name: str, values: Any) -> np.ndarray:
 
 def _places_in_groups(groups: Any, times: np.ndarray | None) -> tuple[Any, Any, Any]:
     """As `_places`, for labels that can be checked."""
-    groups = np.zeros(np.size(times), bool) if groups is None else _column("groups", groups)
+    if groups is None and times is not None:
+        groups = np.zeros(times.size, bool)
+    groups = _column("groups", groups)
     if times is not None and times.ndim == groups.ndim == 1 and len(groups) != len(times):
         raise BadValueError(
             f"times has {len(times)} rows and groups has {len(groups)}.\nMake them equal."

@@ -23,7 +23,7 @@ _POLE = -5e-8  # just below the cosine of 90 degrees in float32
 _POLAR_ROUNDING = 1e-4  # the same share near a pole, where even the largest area is small
 
 
-def parse_array(name: str, value: object, *, as_float: bool = False) -> jax.Array:
+def parse_array(name: str, value: Any, *, as_float: bool = False) -> jax.Array:
     """A numeric JAX array, from whatever `jnp.asarray` takes.
 
     Integers that JAX would wrap round are refused, unless the pool reads them `as_float` anyway.
@@ -81,7 +81,7 @@ def parse_real(value: object, name: str = "x", *, as_float: bool = False) -> jax
 def parse_summed(x: object, weights: object) -> jax.Array:
     """The input of a sum, whose integers stay integers unless the weights are floats."""
     held = listed_on_host("weights", weights)
-    dtypes = (getattr(leaf, "dtype", type(leaf)) for leaf in jax.tree.leaves(held))
+    dtypes: list[Any] = [getattr(leaf, "dtype", type(leaf)) for leaf in jax.tree.leaves(held)]
     return parse_array("x", x, as_float=any(map(is_float, dtypes)))
 
 

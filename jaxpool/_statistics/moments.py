@@ -210,11 +210,11 @@ class OfMoments(MergedStatistic[Moments]):
         second derivative needs it though, and then it is dropped only where `steep` is above 0.
         """
         curvatures = self.curvatures(whole)
-        at_mean = {"curvatures": {k: cotangent * c for k, c in curvatures.items()}}
+        at_mean: Cotangents = {"curvatures": {k: cotangent * c for k, c in curvatures.items()}}
         if self.weighted:
             at_mean["weight"] = cotangent * self.slope_in_weight(whole)
         gaps = self._in_units((-offset for offset in whole.offsets), whole)
-        found = at_mean | {"slopes": _slopes(at_mean, gaps)}
+        found: Cotangents = at_mean | {"slopes": _slopes(at_mean, gaps)}
         if self.weighted:
             found["weight"] = self._weight_gradient(at_mean, gaps, whole)
         if self.weighted and differentiated:
