@@ -10,7 +10,7 @@ from jax import lax
 from jaxpool._arrays.slicing import select
 from jaxpool._reductions.mergeable import Cotangents
 from jaxpool._statistics.moments import Moments, OfMoments, divisor
-from jaxpool._statistics.scales import FOR_SQUARES, NEAR_ONE, UNSCALED
+from jaxpool._statistics.scales import FOR_SQUARES, NEAR_ONE, OWN_SIZE, UNSCALED
 from jaxpool._types import PyTree
 
 
@@ -104,7 +104,7 @@ class StandardDeviation(Variance):
 @dataclass(frozen=True)
 class Correlation(OfMoments):
     pairs = ((0, 0), (1, 1), (0, 1))
-    gradient_scales = NEAR_ONE
+    gradient_scales = OWN_SIZE
 
     @property
     def may_be_undefined(self) -> bool:

@@ -1,4 +1,4 @@
-"""Powers of two that bring very large and very small values nearer to 1."""
+"""Factors that bring very large and very small values nearer to 1."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from jaxpool._arrays.slicing import select
 
 @dataclass(frozen=True)
 class Scales:
-    """Chooses a scale by the size of some values. It is 1 for ordinary sizes, and for a size of 0.
+    """Chooses a power of two by the size of some values. It is 1 for ordinary sizes, and for 0.
 
     The choice is a few comparisons, which every loop makes alike and every converter knows.
 
@@ -39,8 +39,19 @@ class Scales:
         return found
 
 
+class OwnSize(Scales):
+    """The size is its own scale. That rounds, so it suits only differences already taken."""
+
+    def _power(self, size: jax.Array, power: float) -> jax.Array:
+        tiny = jnp.finfo(size.dtype).tiny
+        scale = select(size > 0, jax.lax.stop_gradient(size).clip(4 * tiny, 1 / (4 * tiny)), 1)
+        return {1: scale, -1: 1 / scale, 0.5: jnp.sqrt(scale)}[power]
+
+
 # Differences then lie from 2**-48 to 2**62, unless they are 0, so their squares fit with room.
 FOR_SQUARES = Scales(((-24, -84), (61, 68)))
 # Every size comes within a factor of 2**30 of 1.
 NEAR_ONE = Scales(((-24, -48), (-72, -96), (24, 48), (72, 96), (112, 124)))
+# For slopes that may themselves lie near either end of the range.
+OWN_SIZE = OwnSize(())
 UNSCALED = Scales(())
