@@ -47,7 +47,7 @@ def parse_array(name: str, value: Any, *, as_float: bool = False) -> jax.Array:
             raise BadValueError(
                 f"{name} holds {wrapped}, which doesn't fit the 32 bits that JAX gives {dtype} "
                 "while x64 is off.\nTurn on jax_enable_x64, "
-                f"subtract an offset in NumPy, or pass {name}.astype(float)."
+                f"or pass {name}.astype(float) if float32's 7 digits are enough."
             )
         value = value.astype(np.float32)
     return value if isinstance(value, jax.Array) else converted(name, value, jnp.asarray)

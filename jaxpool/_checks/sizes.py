@@ -119,7 +119,8 @@ def pooled_axes(
         raise BadValueError(
             f"{name} {size} without axes does not say how many axes of shape {shape} to pool.\n"
             f"Pass one size per axis, such as {given} for channels-last images, "
-            "or name the axes, such as axes=(-2, -1) for channels-first ones."
+            "or name the axes, such as axes=(-2, -1) for channels-first ones and axes=1 for "
+            "(batch, time, features)."
         )
     if len(sizes) == 0:
         raise BadValueError(f"{name} is {sizes!r}, which pools nothing.\nGive at least one size.")

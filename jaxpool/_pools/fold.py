@@ -87,7 +87,10 @@ def fold_pool(
     )
     leaves = jax.tree.leaves(init)
     if not leaves or any(np.ndim(leaf) or isinstance(leaf, str) for leaf in leaves):
-        raise BadTypeError(f"init must hold scalars, got {init!r}.\nPass one, or a pytree of them.")
+        raise BadTypeError(
+            f"init must hold scalars, got {init!r}.\nPass one, or a pytree of them. For a state "
+            "with axes of its own, run lax.scan over the result of extract_windows."
+        )
     for leaf in leaves:
         if isinstance(leaf, np.ndarray | np.generic):
             parse_array("init", leaf)  # for its refusals

@@ -7,16 +7,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpool._arrays.limbs import in_limbs
+from jaxpool._arrays.limbs import host_limbs
 from jaxpool._checks.arrays import check_paired, joint_shape, listed_on_host, parse_real
 from jaxpool._checks.numbers import parse_static
 from jaxpool._checks.sizes import Int, Ints
 from jaxpool._checks.sliding import Padding, PadMode
 from jaxpool._checks.windows import Window, parse_windows
-from jaxpool._dtypes import is_float, would_wrap
+from jaxpool._dtypes import is_float
 from jaxpool._errors import public
 from jaxpool._pools.common import check_and_pool
 from jaxpool._statistics.base import Statistic
@@ -195,12 +194,10 @@ def _of_moments(
     geometry: Any,
     options: Any,
 ) -> jax.Array:
-    """Pools x, or x and y. Integers that JAX would wrap round go to it as exact limbs."""
+    """Pools x, or x and y. Integers that JAX would wrap or round go to it as exact limbs."""
     arrays, lower_limbs = [], []
     for label, array in zip("xy", given, strict=False):
-        array, lower = listed_on_host(label, array), []
-        if would_wrap(array) is not None and array.dtype.isnative:
-            array, *lower = in_limbs(array, np.dtype(np.float32))
+        array, *lower = host_limbs(listed_on_host(label, array))
         arrays.append(parse_real(array, label))
         lower_limbs.append(list(map(jnp.asarray, lower)))
     x, y = arrays[0], arrays[1] if len(arrays) > 1 else None

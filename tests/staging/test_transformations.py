@@ -116,10 +116,13 @@ def test_an_empty_batch(pool):
 
 @each(CALLS)
 @pytest.mark.sampled(3)
-def test_a_repeated_eager_call_traces_nothing(name, request):
-    if "fold" in name and jax.config.values["jax_remat3"] and jax.__version_info__ < (0, 12):
-        request.applymarker(pytest.mark.xfail(reason="this jax traces any checkpoint again"))
+def test_a_repeated_eager_call_traces_nothing(name, caplog):
     expected = CALLS[name](X)
+    if "fold" in name:  # which traces the user's functions, to see whether they have changed
+        with jax.log_compiles():
+            assert_close(CALLS[name](X), expected, 0)
+        assert "Compiling" not in caplog.text
+        return
     with jax.no_tracing():
         assert_close(CALLS[name](X), expected, 0)
 

@@ -121,6 +121,16 @@ def test_so_are_integers_of_64_bits(offset, x64):
         assert_close(np.asarray(found) / [1, 2.0**63], [SPREAD.std(), 1])
 
 
+@pytest.mark.parametrize("weights", [None, np.ones(5, np.float32)], ids=["plain", "weighted"])
+@pytest.mark.parametrize("gap", [np.nan, np.inf])
+@pytest.mark.sampled(4)
+def test_so_are_integers_that_a_gap_has_made_float64(gap, weights):
+    x = np.append(10**12 + SPREAD, gap)
+    pool = partial(jp.std_pool, x, None, axes=0, weights=weights)
+    assert_close(pool(where=np.isfinite(x)), [SPREAD.std()])
+    assert np.isnan(pool(where=np.ones(5, bool)))
+
+
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.sampled(5)
