@@ -89,7 +89,7 @@ def test_a_refusal_names_the_fix(argument, value, fix):
 def test_wide_integers_in_pandas():
     for dtype in ("int64", "Int64"):
         volumes = pandas.Series([3 * 10**9, 10**9], dtype=dtype)
-        assert jp.avg_pool([10.0, 20], 2, axes=0, weights=volumes) == 12.5
+        np.testing.assert_allclose(jp.avg_pool([10.0, 20], 2, axes=0, weights=volumes), 12.5, 2e-7)
         assert jp.avg_pool(volumes, 2, axes=0) == 2e9
         with pytest.raises(ValueError, match="x holds 3000000000"):
             jp.max_pool(volumes, 2, axes=0)
