@@ -29,7 +29,7 @@ class Traced:
     jaxpr: Any = field(compare=False)
 
     def __call__(self, closed_over: list[Any], *arguments: PyTree) -> PyTree:
-        leaves = eval_jaxpr(self.jaxpr, closed_over, *jax.tree.leaves(arguments))
+        leaves = eval_jaxpr(self.jaxpr, [], *closed_over, *jax.tree.leaves(arguments))
         return self.results.unflatten(leaves)
 
 
@@ -49,7 +49,11 @@ def trace(
         owner = getattr(function, "__self__", function)  # a bound method is new at each access
         key = key, _Itself(owner), _Itself(getattr(function, "__func__", None))
     closed_over = [x if isinstance(x, jax.Array) else jax.device_put(x) for x in traced.consts]
-    return Traced(key, jax.tree.structure(results), traced.jaxpr), closed_over
+    # A jaxpr may hold on to its constants, and this one lives as long as the compiled program.
+    jaxpr = traced.jaxpr.replace(
+        constvars=[], invars=[*traced.jaxpr.constvars, *traced.jaxpr.invars]
+    )
+    return Traced(key, jax.tree.structure(results), jaxpr), closed_over
 
 
 @dataclass(frozen=True, eq=False)
