@@ -1,6 +1,6 @@
 site_name: jaxpool
 theme: readthedocs
-exclude_docs: pictures/*.py
+exclude_docs: "*.py"
 nav:
   - Home: index.md
   - getting-started.md
@@ -32,6 +32,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/inspect_torch.py]
             heading_level: 3
             separate_signature: true
             show_root_heading: true

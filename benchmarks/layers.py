@@ -15,10 +15,12 @@ from benchmarks.races import Race, assert_same
 from benchmarks.report import ROOT
 from benchmarks.timing import Contender, compiled
 from benchmarks.workloads import normal
+from jaxpool._api.launch import chosen
+from jaxpool._cpu.segments import ByIdInSteps, SortedSegments
+from jaxpool._cpu.sliding import FillingInPieces, RollingInGroups
+from jaxpool._cpu.special import TiledUnpooling
 from jaxpool._cpu.target import CPU
-from jaxpool._planning.target import Target
-from jaxpool._planning.targets import ACCELERATOR, PLAIN
-from jaxpool._run.platforms import chosen
+from jaxpool._engine.contracts import ACCELERATOR, PLAIN, Target
 
 Pool = Callable[[Any], Any]
 SAME = {"stride": 1, "padding": "same"}
@@ -51,10 +53,11 @@ def _race(name: str, mode: str, shape: tuple[int, ...], *pair: tuple[Target, Poo
     return Race("layers", name, mode, contenders, most_rounds=4)
 
 
-def _without(*hooks: str) -> Target:
-    """The CPU's target, with these hooks doing nothing."""
-    kind = type("Without", (type(CPU),), {hook: getattr(Target, hook) for hook in hooks})
-    return kind(**vars(CPU))
+def _without(tuning: str | type) -> Target:
+    """The CPU's target, with this method doing nothing, or without this subclass."""
+    if isinstance(tuning, str):
+        return type("Without", (type(CPU),), {tuning: getattr(Target, tuning)})(**vars(CPU))
+    return dataclasses.replace(CPU, subclasses=tuple(set(CPU.subclasses) - {tuning}))
 
 
 def _eager() -> dict[str, Contender]:
@@ -85,24 +88,23 @@ def races() -> Iterator[Race]:
     yield _race("planning", "forward", (1, 256, 256, 8), (ACCELERATOR, long), (PLAIN, long))
     page = _one_page(3, 2, 1)
     yield _race("kernels", "train", (8, 112, 112, 64), (CPU, STEM), (CPU, page))
-    yield _race("staging", "train", (8, 112, 112, 64), (CPU, STEM), (ACCELERATOR, STEM))
 
-    def tuning(name: str, mode: str, shape: tuple[int, ...], pool: Pool, *hooks: str) -> Race:
-        return _race(f"cpu-{name}", mode, shape, (CPU, pool), (_without(*hooks), pool))
+    def tuning(name: str, mode: str, shape: tuple[int, ...], pool: Pool, tuned: Any) -> Race:
+        return _race(f"cpu-{name}", mode, shape, (CPU, pool), (_without(tuned), pool))
 
     blur = partial(jp.avg_pool, window=(15, 15), pad_mode="reflect", **SAME)
-    unstripped = dataclasses.replace(CPU.limits, large_bytes=2**60)
+    unstripped = dataclasses.replace(CPU.thresholds, large_bytes=2**60)
     whole = dataclasses.replace(CPU, thresholds=unstripped), blur
     yield _race("cpu-strips", "forward", (1080, 1920, 3), (CPU, blur), whole)
     dense = partial(jp.max_pool, window=(5, 5), **SAME)
     yield tuning("channels", "train", (8, 128, 128, 3), dense, "rewrite_passes")
-    yield tuning("fences", "forward", (1, 256, 256, 8), long, "fence_together")
+    yield tuning("fences", "forward", (1, 256, 256, 8), long, "fence")
     binomial = partial(jp.blur_pool, window=(3, 3))
-    yield tuning("borders", "train", (8, 56, 56, 128), binomial, "fill_borders", "unfill_borders")
+    yield tuning("borders", "train", (8, 56, 56, 128), binomial, FillingInPieces)
     segments = jp.Segments(rng.integers(0, 5000, 100_000), 5000)
     smooth = partial(jp.logsumexp_pool, window=segments)
-    yield tuning("scatter", "forward", (100_000, 128), smooth, "scatter")
+    yield tuning("scatter", "forward", (100_000, 128), smooth, ByIdInSteps)
     zonal = partial(jp.median_pool, window=jp.Segments(rng.integers(0, 20, 16_200), 20), axes=1)
-    yield tuning("sorted-segments", "forward", (200, 16_200), zonal, "segment_ranking")
-    yield tuning("groups", "forward", (24, 30_000), median, "search_tiles")
-    yield tuning("max-unpool", "train", (8, 60, 60, 32), _unpooled, "max_unpool")
+    yield tuning("sorted-segments", "forward", (200, 16_200), zonal, SortedSegments)
+    yield tuning("groups", "forward", (24, 30_000), median, RollingInGroups)
+    yield tuning("max-unpool", "train", (8, 60, 60, 32), _unpooled, TiledUnpooling)

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from jaxpool._api.launch import BY_PLATFORM, chosen
 from jaxpool._cpu.target import CPU
-from jaxpool._planning.targets import ACCELERATOR, CPU_DROPS_NAN, PLAIN, SLICES
-from jaxpool._run.platforms import BY_PLATFORM, chosen
+from jaxpool._engine.contracts import ACCELERATOR, PLAIN, SLICES
 
 _STRIPS = {"large_bytes": 0, "strip_bytes": 64, "derivative_strip_bytes": 256}
 _LOOPS = {
@@ -49,8 +49,7 @@ _WITHOUT_FLOAT64 = replace(ACCELERATOR, adds_in_float64=False)  # as on a TPU
 TARGETS = {
     "native": BY_PLATFORM,
     "accelerator": ACCELERATOR,
-    # `portable()` leaves NaN to the backend's `reduce_window`, which on jax 0.10 can drop it.
-    "plain": replace(PLAIN, drops_nan=CPU_DROPS_NAN),
+    "plain": PLAIN,
     "slices": SLICES,
     "cpu-strips": _variant(CPU, "cpu-strips", **_STRIPS),
     "cpu-tiny": _variant(CPU, "cpu-tiny", **_STRIPS, **_LOOPS, **_CPU_ONLY),

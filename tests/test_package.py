@@ -14,6 +14,8 @@ import pytest
 import jaxpool as jp
 from jaxpool import compat
 from jaxpool.__main__ import main
+from jaxpool._cpu.target import CPU
+from tests.targets import TARGETS
 
 IMPORT = """
 import os, sys, jax
@@ -56,12 +58,9 @@ def test_the_version():
 
 
 # Each layer imports only from itself and from those before it.
-LAYERS = ["_types", "_errors", "_inputs", "_dtypes", "_geometry", "_arrays"]
-LAYERS += ["_kernels", "_planning", "_passes"]
-LAYERS += ["_staging", "_ranking", "_windows", "_cpu", "_reductions", "_statistics", "_run"]
-LAYERS += ["_special", "_rolling", "_kinds", "_checks", "_pools", "__init__"]
+LAYERS = ["_errors", "_engine", "_windows", "_statistics", "_special", "_cpu", "_api", "__init__"]
 LAYERS += ["compat", "onnx_plugin", "__main__"]
-BASICS = {"_types", "_errors", "_dtypes", "_geometry", "_arrays"}
+KINDS = {"_windows.sliding", "_windows.bins", "_windows.segments", "_windows.ranges"}
 
 
 def imports():
@@ -99,27 +98,35 @@ def test_imports_go_one_way_between_folders_and_between_files():
         assert all(LAYERS.index(layer(m)) <= LAYERS.index(layer(module)) for m in used), module
 
 
-def test_statistics_and_reductions_see_only_contracts():
-    contracts = {
-        "_statistics": {"_reductions.pooling", "_reductions.mergeable"},
-        "_reductions": {"_windows.base", "_windows.problem", "_kernels.base", "_ranking.base"},
-    }
+def kind(module):
+    return next((kind for kind in KINDS if module.startswith(kind)), None)
+
+
+def test_no_kind_of_window_imports_another_and_what_they_share_imports_none():
     for module, used in imports():
-        free = BASICS | {layer(module)}
-        free |= {"_planning", "_passes", "_staging"} if layer(module) == "_reductions" else set()
-        if layer(module) in contracts:
-            assert {m for m in used if layer(m) not in free} <= contracts[layer(module)], module
+        if layer(module) == "_windows":
+            assert set(map(kind, used)) <= {None, kind(module)}, module
+
+
+def test_statistics_see_only_the_contracts_of_windows():
+    allowed = {"_engine.types", "_engine.arrays", "_engine.rounding", "_engine.summaries"}
+    for module, used in imports():
+        if layer(module) == "_statistics":
+            assert "_windows" not in map(layer, used), module
+            if module not in ("_statistics.base", "_statistics.run"):
+                assert {m for m in used if layer(m) != "_statistics"} <= allowed, module
 
 
 def test_only_the_choice_of_platform_imports_the_tuning():
     users = {module for module, used in imports() if "_cpu" in map(layer, used)}
-    assert {module for module in users if layer(module) != "_cpu"} == {"_run.platforms"}
+    assert {module for module in users if layer(module) != "_cpu"} == {"_api.launch"}
 
 
-def test_only_the_planner_and_the_tuning_read_thresholds():
-    paths = Path(jp.__file__).parent.rglob("*.py")
-    readers = {path.parent.name for path in paths if ".thresholds" in path.read_text("utf-8")}
-    assert readers == {"_planning", "_cpu"}
+def test_no_statistic_or_public_function_reads_a_threshold():
+    root = Path(jp.__file__).parent
+    paths = (path for path in root.rglob("*.py") if ".thresholds" in path.read_text("utf-8"))
+    readers = {path.relative_to(root).parts[0] for path in paths}
+    assert readers == {"_engine", "_windows", "_special", "_cpu"}
 
 
 def signatures():
@@ -179,3 +186,13 @@ def test_an_eager_call_makes_no_implicit_transfer():
             jp.fold_pool(x, 2, padding=2, axes=0, init=2.0, apply=jnp.add),
         ]
     assert [y[0] for y in results] == [2] * 5
+
+
+def test_every_threshold_is_tiny_on_some_target():
+    """The exceptions are costs, ratios, and sizes that small arrays already pass."""
+    tiny = TARGETS["cpu-tiny"].thresholds
+    unchanged = {name for name, value in vars(CPU.thresholds).items() if vars(tiny)[name] == value}
+    assert unchanged == {
+        *("pass_cost", "nodes_at_once", "few_channels", "padded_reads", "padded_comparisons"),
+        *("padded_sum_taps", "padded_growth", "repeats", "unpool_tile"),
+    }

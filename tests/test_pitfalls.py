@@ -10,7 +10,7 @@ from jax import lax
 from numpy import inf, nan
 
 import jaxpool as jp
-from jaxpool._arrays.division import corrected
+from jaxpool._engine.rounding import corrected
 from tests.helpers import assert_close, train
 
 

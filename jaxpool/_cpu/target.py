@@ -1,67 +1,81 @@
-"""The CPU's target: where each piece of tuning hooks in, and for which programs."""
+"""The CPU's target: its rule for plans, its fences, and which programs get the other tuning."""
 
 import dataclasses
+import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
 
 import jax
-import jax.numpy as jnp
 from jax import lax
-from jax.custom_batching import sequential_vmap
+from jax.export import is_symbolic_dim
 
-from jaxpool._arrays.indexing import Terms
-from jaxpool._arrays.pinning import written_out
-from jaxpool._cpu.borders import fill_in_pieces, unfill_in_pieces
-from jaxpool._cpu.channels import passes_with_merged_channels, with_merged_channels
-from jaxpool._cpu.fences import needs_fence
-from jaxpool._cpu.groups import box_by_box, in_groups_of_tiles
-from jaxpool._cpu.kernels import PaddedSlices, least_finite
-from jaxpool._cpu.max_unpool import by_tiles
-from jaxpool._cpu.rule import ForVectors
-from jaxpool._cpu.scatter import scatter_in_steps
-from jaxpool._cpu.sorted_segments import SortedSegments
-from jaxpool._cpu.strips import in_strips
-from jaxpool._cpu.thresholds import CpuThresholds
-from jaxpool._geometry import Shape
-from jaxpool._kernels.slices import Slices
-from jaxpool._planning.plan import Plan, Visit
-from jaxpool._planning.target import Target
-from jaxpool._types import PyTree, T
-from jaxpool._windows.sliding import SlidingWindows
-
-
-def _is_static(shape: Shape) -> bool:
-    return all(isinstance(length, int) and length > 0 for length in shape)
+from jaxpool._cpu.kernels import (
+    AccurateBins,
+    AccurateBlocks,
+    AccurateWhole,
+    ChunkedWhole,
+    CpuBlocks,
+    CpuCopy,
+    CpuSlices,
+    PaddedSlices,
+    least_finite,
+)
+from jaxpool._cpu.segments import ByIdInSteps, SortedSegments
+from jaxpool._cpu.sliding import (
+    FillingInPieces,
+    RollingInGroups,
+    in_strips,
+    is_static,
+    passes_with_merged_channels,
+    with_merged_channels,
+)
+from jaxpool._cpu.special import BoxByBox, TiledUnpooling
+from jaxpool._cpu.thresholds import CpuThresholds, limits_of
+from jaxpool._engine.contracts import Place, Problem, Target, Windows
+from jaxpool._engine.geometry import Sweep, count_taps
+from jaxpool._engine.plan import INPUT, Kernel, Plan, Visit
+from jaxpool._engine.rounding import written_out
+from jaxpool._engine.types import PyTree, T
+from jaxpool._windows.kernels import Copy, Slices
+from jaxpool._windows.rule import Rule, Split, split, tile
+from jaxpool._windows.sliding.windows import SlidingWindows
 
 
 @dataclass(frozen=True, repr=False)
 class CpuTarget(Target):
-    """`Target` says what each hook must return."""
+    """`Target` says what each method must return."""
 
-    @property
-    def limits(self) -> CpuThresholds:
-        return cast(CpuThresholds, self.thresholds)
+    def fence(self, arrays: T, *, together: bool = False) -> T:
+        # XLA gathers an array whose shards are uneven before it passes it to a call.
+        fence = written_out if self.one_device else lax.optimization_barrier
+        return fence(arrays) if together else jax.tree.map(fence, arrays)
 
-    def rewrite(self, problem: Any, solve: Callable[[Any], PyTree]) -> PyTree:
+    def fence_at(self, place: Place, plan: Plan, arrays: T) -> T:
+        if place == "summaries":  # or XLA would pad those of all passes at once, and hold them
+            waits = self.one_device and len(plan.passes) > 1
+            return self.fence(arrays, together=True) if waits else arrays
+        return self.fence(arrays) if _needs_fence(place, plan, limits_of(self)) else arrays
+
+    def rewrite(self, problem: Problem, solve: Callable[[Problem], T]) -> T:
         sliding = isinstance(problem.windows, SlidingWindows)
-        if not (self.one_device and sliding and _is_static(problem.shape)):
+        if not (self.one_device and sliding and is_static(problem.shape)):
             return solve(problem)
         if problem.derivative_in and not problem.derivative_in & {"weights", "parameter"}:
             return solve(problem)  # XLA then shares the summaries of a value and its gradient
         if self.sharding == "none":  # strips may cut the batch
-            solve = partial(in_strips, self, self.limits, solve)
+            solve = partial(in_strips, self, solve)
         if problem.derivative_in:
             return solve(problem)
-        return with_merged_channels(self.limits, solve, problem)
+        return with_merged_channels(limits_of(self), solve, problem)
 
-    def rewrite_passes(self, plan: Plan, arrays: T, run: Callable[[Plan, T], PyTree]) -> PyTree:
+    def rewrite_passes(self, plan: Plan, arrays: PyTree, run: Callable[[Plan, PyTree], T]) -> T:
         if not self.one_device:
             return run(plan, arrays)
-        return passes_with_merged_channels(self.limits, plan, arrays, run)
+        return passes_with_merged_channels(limits_of(self), plan, arrays, run)
 
-    def transposed_windows(self, windows: Any, plan: Plan) -> Any:
+    def transposed_windows(self, windows: Windows, plan: Plan) -> Windows | None:
         """Gives them at stride 1, where the plan's own transpose would pad for every tap."""
         if not isinstance(windows, SlidingWindows) or windows.footprint is not None:
             return None
@@ -78,54 +92,8 @@ class CpuTarget(Target):
             return None
         if plan.reads_cells(visit) or any(s.stride > 1 or s.symbolic for s in kernel.sweeps):
             return None
-        readers = PaddedSlices(tuple(s.readers() for s in kernel.sweeps), limits=self.limits)
+        readers = PaddedSlices(tuple(s.readers() for s in kernel.sweeps), limits=limits_of(self))
         return lambda x: self.fence(least_finite(readers, x))
-
-    def fill_borders(self, borders: Any, x: jax.Array) -> jax.Array:
-        if self.one_device and _is_static(x.shape):
-            return fill_in_pieces(borders, x)
-        return super().fill_borders(borders, x)
-
-    def unfill_borders(self, borders: Any, x: jax.Array, cotangent: jax.Array) -> jax.Array:
-        if self.one_device and _is_static(x.shape):
-            return unfill_in_pieces(borders, x, cotangent)
-        return super().unfill_borders(borders, x, cotangent)
-
-    def scatter(self, *arguments: Any, terms: Terms | None = None) -> jax.Array:
-        if self.sharding != "none":
-            return super().scatter(*arguments)
-        return scatter_in_steps(self.limits.scattered_at_once, *arguments, terms=terms)
-
-    def segment_ranking(self, ranking: Any) -> Any:
-        if self.sharding != "none":
-            return ranking
-        return SortedSegments(self, ranking.kernels, limits=self.limits)
-
-    def search_tiles(
-        self, sort: Callable[..., PyTree], search: Callable[..., PyTree], *arrays: PyTree
-    ) -> PyTree:
-        if self.sharding != "none":
-            return super().search_tiles(sort, search, *arrays)
-        # Several q share the sort, and take turns in the cache.
-        both = partial(super().search_tiles, sort, sequential_vmap(search))
-        return in_groups_of_tiles(self.limits.keys_at_once, both)(*arrays)
-
-    def over_boxes(self, step: Callable[..., PyTree], carry: PyTree, boxes: PyTree) -> PyTree:
-        count = jax.tree.leaves(boxes)[0].shape[0]
-        several = isinstance(count, int) and count > 1
-        return box_by_box(step, carry, boxes) if several else step(carry, boxes)
-
-    def joined_levels(self, rows: list[jax.Array]) -> jax.Array | None:
-        """Joins them to save gathers, if together they are no larger than the first."""
-        if self.sharding == "none" and len(rows) > 2 and sum(map(len, rows[1:])) <= len(rows[0]):
-            return self.fence(jnp.concatenate(rows[1:]))
-        return None
-
-    def max_unpool(
-        self, dimensions: Any, at: jax.Array, x: jax.Array, backward: bool, general: Any
-    ) -> Any:
-        alone = self.sharding == "none"
-        return by_tiles(self.limits, dimensions, at, x, backward, general) if alone else general()
 
     def shortcut(
         self, applies: Callable[[], jax.Array], quick: Callable[[], T], general: Callable[[], T]
@@ -133,20 +101,164 @@ class CpuTarget(Target):
         """Branches with `lax.cond`, unless shards would have to agree on the branch."""
         return lax.cond(applies(), quick, general) if self.sharding == "none" else general()
 
-    def fence(self, arrays: T) -> T:
-        return jax.tree.map(self.fence_together, arrays)
 
-    def fence_together(self, arrays: T) -> T:
-        # XLA gathers an array whose shards are uneven before it passes it to a call.
-        return written_out(arrays) if self.one_device else lax.optimization_barrier(arrays)
+def _needs_fence(place: Place, plan: Plan, limits: CpuThresholds) -> bool:
+    """Without a fence, XLA:CPU fuses the making of an array into its readers.
 
-    def not_before(self, plan: Plan, cotangents: PyTree, arrays: T) -> T:
-        """Uses one fence, or XLA would pad the arrays of all passes at once, and hold them."""
-        waits = self.one_device and len(plan.passes) > 1
-        return self.fence_together((arrays, cotangents))[0] if waits else arrays
+    It then computes the input again for every tap, a pass for every tap of the next, and the pool
+    for every reader.
+    """
+    if isinstance(place, int):
+        return True
+    first, last = plan.passes[0], plan.passes[-1]
+    if place == "cotangent":
+        return jax.export.is_symbolic_dim(last.tap_count) or last.tap_count > limits.repeats
+    if place == "input" and plan.is_one_reduction:
+        return False  # its few reads compute a mask or a clip faster than they could load it
+    if place == "input" and (first.copies or plan.algebra.arrays > 1):
+        return not first.copies  # a copy may as well compute its input
+    # A reduction that reads the result, as a normalisation does, would take elementwise operations
+    # into its own library call. XLA:CPU then writes out every tap.
+    if place == "result" and all(read.kernel.reduction is None for read in last.reads):
+        return True
+    repeats = math.prod(sum(read.kernel.overlap for read in step.reads) for step in plan.passes)
+    return repeats > limits.repeats
 
-    def fence_at(self, end: str, plan: Plan, arrays: T) -> T:
-        return self.fence(arrays) if needs_fence(end, plan, self.limits) else arrays
+
+class ForVectors(Rule):
+    """A chain of slices vectorises, and `reduce_window` over a few taps doesn't. So:
+
+    1. Axes share a pass if they have few taps together, and all are strided. For narrow elements,
+       or with less than a vector of them after the last pooled axis, they must also be unpadded and
+       not overlap. A monoid's axes also share a pass if they are unpadded and at stride 1.
+    2. A short window along one axis is a chain of slices. One that compares, and would read through
+       padding too often, pads first.
+    3. A longer window that spans a few strides is `Blocks`, which for a monoid is `reduce_window`
+       unless a sum would drift. But a maximum that vectorises is faster split, and so are windows
+       that share long tiles.
+    4. Any other is split, so that the cost grows with the logarithm of the window. At stride 1,
+       pieces that may not overlap are chosen by `_cheapest_split`.
+
+    The tuned kernels hold fences that XLA can't partition, so a sharded program gets plain ones.
+    """
+
+    @property
+    def limits(self) -> CpuThresholds:
+        return limits_of(self.target)
+
+    def share_a_pass(self, sweeps: tuple[Sweep, ...]) -> bool:
+        if count_taps(sweeps) > self.limits.one_pass_taps:
+            return False
+        tiles = all(s.inside and s.extent <= s.stride for s in sweeps)
+        vectors = self._vectorises(self.last_axis, INPUT) and not self.algebra.narrow
+        strided = all(sweep.stride > 1 or sweep.window == 1 for sweep in sweeps)
+        return (strided and (vectors or tiles)) or self._reads_plainly(sweeps)
+
+    def kernel_or_split(self, sweeps: tuple[Sweep, ...], source: int) -> Kernel | Split:
+        sweep, limits, algebra = sweeps[0], self.limits, self.algebra
+        strided = algebra.arrays == 1 and sweep.stride > 1
+        if count_taps(sweeps) <= (limits.strided_taps if strided else limits.one_pass_taps):
+            if self.target.one_device and not algebra.monoid and self._branches(sweeps):
+                return PaddedSlices(sweeps, limits=limits)
+            return self.slices(sweeps)
+        if sweep.whole:
+            return self.whole(sweeps)
+        few_blocks = sweep.extent <= limits.reductions_per_pass * sweep.stride
+        compares_vectors = algebra.idempotent and self._vectorises(sweep.axis, source)
+        if few_blocks and tile(sweep) < limits.shortest_tile and not compares_vectors:
+            native = algebra.monoid and (algebra.idempotent or sweep.window <= limits.longest_run)
+            if self.target.one_device:
+                return CpuBlocks(sweeps, native, limits=limits, target=self.target)
+            return AccurateBlocks(sweeps, native, target=self.target)
+        if sweep.stride == 1 and not algebra.idempotent:
+            return split(sweep, _cheapest_split(sweep.window, limits)[1], idempotent=False)
+        return self.split(sweep)
+
+    def slices(self, sweeps: tuple[Sweep, ...]) -> Slices:
+        return CpuSlices(sweeps, limits=self.limits) if self.target.one_device else Slices(sweeps)
+
+    def whole(self, sweeps: tuple[Sweep, ...]) -> Kernel:
+        static = not any(sweep.symbolic for sweep in sweeps)
+        chunked = self.target.one_device and self.algebra.idempotent and static
+        if chunked:
+            return ChunkedWhole(sweeps, self.limits.chunks)
+        return AccurateWhole(sweeps, target=self.target)
+
+    def gathering(self, kernel: Kernel) -> Kernel:
+        return AccurateBins(**vars(kernel), target=self.target)
+
+    def padded_copy(self, sweeps: tuple[Sweep, ...], has_footprint: bool) -> Kernel | None:
+        """XLA:CPU doesn't vectorise a loop with many masked reads, or any of narrow elements."""
+        algebra, limits = self.algebra, self.limits
+        if not (algebra.monoid or algebra.arrays > 1) or any(s.symbolic for s in sweeps):
+            return None
+        row = self.builder.elements_after(INPUT, self.last_axis)
+        # With few channels, a copy and one pass beat two masked passes.
+        one_pass = (
+            len(sweeps) > 1
+            and count_taps(sweeps) <= limits.one_pass_taps
+            and all(s.stride == s.dilation == 1 for s in sweeps)
+            and not is_symbolic_dim(row)
+            and row <= limits.few_channels
+        )
+
+        most = limits.padded_reads if algebra.idempotent else limits.padded_sum_taps
+
+        def slow(sweep: Sweep) -> bool:
+            innermost = self.builder.elements_after(INPUT, sweep.axis) == 1
+            many = innermost and sweep.window > most
+            return sweep.stride == 1 and (algebra.narrow or many)
+
+        always = one_pass or algebra.arrays > 1 or has_footprint
+        growth = math.prod(s.span / s.length for s in sweeps)
+        if growth >= limits.padded_growth or not any(
+            always or slow(s) for s in sweeps if not s.inside
+        ):
+            return None
+        spans = tuple(Sweep(s.axis, s.length, s.span, 1, 1, 1, s.start) for s in sweeps)
+        return CpuCopy(spans, limits=limits) if self.target.one_device else Copy(spans)
+
+    def flat_gathers(self, axis: int, source: int) -> bool:
+        # They are slower, unless XLA would write out a list of coordinates that several share.
+        return not self.algebra.monoid and not self._vectorises(axis, source)
+
+    def _reads_plainly(self, sweeps: tuple[Sweep, ...]) -> bool:
+        """Whether a monoid's taps are whole rows, with no padding and no stride."""
+        plain = all(not s.symbolic and s.inside and s.stride == 1 for s in sweeps)
+        if not (plain and self.algebra.monoid):
+            return False
+        last = max(sweeps, key=lambda sweep: sweep.axis)
+        row = last.count * self.builder.elements_after(INPUT, last.axis)
+        return is_symbolic_dim(row) or row >= 2 * self.limits.vector
+
+    def _branches(self, sweeps: tuple[Sweep, ...]) -> bool:
+        """Whether too many taps, counted axis by axis, lie in the padding for some window."""
+        if any(s.symbolic for s in sweeps):
+            return False
+        padded = sum(not s.cut(j, 1).inside for s in sweeps for j in range(s.window))
+        return padded > self.limits.padded_comparisons
+
+    def _vectorises(self, axis: int, source: int) -> bool:
+        row = self.builder.elements_after(source, axis)
+        return is_symbolic_dim(row) or row >= self.limits.vector
 
 
-CPU = CpuTarget("cpu", ForVectors, CpuThresholds(), adds_in_float64=True)
+@functools.cache
+def _cheapest_split(window: int, limits: CpuThresholds) -> tuple[int, int]:
+    """The least cost in taps of a window at stride 1, and the number of pieces that has it.
+
+    Ties go to more pieces, since the shortest ones are those that read through the padding.
+    """
+    if window <= limits.one_pass_taps:
+        return window, 1
+
+    def cost(pieces: int) -> int:
+        each, rest = divmod(window, pieces)
+        return _cheapest_split(each, limits)[0] + limits.pass_cost + pieces + rest
+
+    pieces = min(range(limits.one_pass_taps, 1, -1), key=cost)
+    return cost(pieces), pieces
+
+
+_TUNED = FillingInPieces, RollingInGroups, ByIdInSteps, SortedSegments, TiledUnpooling, BoxByBox
+CPU = CpuTarget("cpu", ForVectors, CpuThresholds(), _TUNED, adds_in_float64=True)

@@ -1,8 +1,10 @@
 """The thresholds for a CPU."""
 
 from dataclasses import dataclass
+from typing import cast
 
-from jaxpool._planning.thresholds import Thresholds
+from jaxpool._engine.contracts import Target
+from jaxpool._engine.thresholds import Thresholds
 
 
 @dataclass(frozen=True)
@@ -61,3 +63,8 @@ class CpuThresholds(Thresholds):
     segment_block: int = 16
     scattered_at_once: int = 2**20
     unpool_tile: int = 27
+
+
+def limits_of(target: Target) -> CpuThresholds:
+    """The thresholds of a target that plans as a CPU does."""
+    return cast(CpuThresholds, target.thresholds)

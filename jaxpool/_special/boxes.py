@@ -5,7 +5,8 @@ one contiguous row. Their results are laid out as `(boxes, *bins, *the other axe
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -13,13 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._arrays.integers import in_range
-from jaxpool._arrays.scatter_sum import in_double_precision
-from jaxpool._dtypes import index_dtype, widened
-from jaxpool._geometry import Shape
-from jaxpool._planning.target import Target
-from jaxpool._run.boundary import Layout
-from jaxpool._types import Number, PyTree
+from jaxpool._engine.arrays import in_range
+from jaxpool._engine.by_id import in_double_precision
+from jaxpool._engine.contracts import Target
+from jaxpool._engine.types import Number, PyTree, Shape, index_dtype, widened
 
 
 class Frame(NamedTuple):
@@ -28,9 +26,6 @@ class Frame(NamedTuple):
     axes: Shape
     sizes: Shape
     batched: bool
-
-    def layout(self, ndim: int) -> Layout:
-        return Layout((None, *(None if a in self.axes else a for a in range(self.batched, ndim))))
 
     def rows(self, x: jax.Array) -> jax.Array:
         leading = (0, *self.axes) if self.batched else self.axes
@@ -55,6 +50,21 @@ class Frame(NamedTuple):
             length = self.along(0, length[:, None]) if isinstance(length, jax.Array) else length
             row = row * length + self.along(number, cell.astype(row.dtype))
         return row
+
+
+@dataclass(frozen=True)
+class BoxSchedule:
+    """The order in which boxes and levels are read, once the platform is known."""
+
+    target: Target
+
+    def over_boxes(self, step: Callable[..., PyTree], carry: PyTree, boxes: PyTree) -> PyTree:
+        """The next carry and the results. A platform may give `step` a few boxes at a time."""
+        return step(carry, boxes)
+
+    def joined_levels(self, rows: list[jax.Array]) -> jax.Array | None:
+        """All levels of a pyramid but the first, end to end, or None to read each by itself."""
+        return None
 
 
 def scaled(boxes: jax.Array, scale: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -1,41 +1,44 @@
-"""Folds the user's own function over each window's cells, in scan order."""
+"""Folds the user's own function over each window's cells, in scan order.
+
+JAX finds a compiled program again by the function object. That misses a change in place, such as
+an update of a module's parameters. So the function is traced at each call, the arrays that it
+closes over become arguments, and the key is what remains: its operations and their constants.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.core import Tracer
+from jax.core import Tracer, eval_jaxpr
 from jax.export import is_symbolic_dim
+from jax.extend.core import Literal
 
-from jaxpool._arrays.slicing import read_tap
-from jaxpool._dtypes import limits, widen
+from jaxpool._engine.arrays import read_tap
+from jaxpool._engine.contracts import Target
+from jaxpool._engine.geometry import Sweep, at_most, ceil_div, runs
+from jaxpool._engine.staging import fenced, pinned, varying_together
+from jaxpool._engine.summaries import Cells
+from jaxpool._engine.types import PyTree, limits, widen
 from jaxpool._errors import BadValueError
-from jaxpool._geometry import Sweep, ceil_div
-from jaxpool._kernels.loop import Loop
-from jaxpool._kernels.slices import Slices
-from jaxpool._planning.choices import unrolls_fold
-from jaxpool._planning.footprints import runs
-from jaxpool._planning.target import Target
-from jaxpool._reductions.mergeable import Cells
-from jaxpool._run.pool import prepare
-from jaxpool._special.traced import trace
-from jaxpool._staging.manual_axes import varying_together
-from jaxpool._staging.staged import fenced, pinned
-from jaxpool._types import PyTree
-from jaxpool._windows.sliding import SlidingWindows
+from jaxpool._statistics.run import prepare
+from jaxpool._windows.kernels import Slices
+from jaxpool._windows.loop import Loop
+from jaxpool._windows.sliding.windows import SlidingWindows
 
 Apply: TypeAlias = Callable[[PyTree, jax.Array], PyTree]
 Aggregate: TypeAlias = Callable[[PyTree], PyTree]
 Step: TypeAlias = Callable[[PyTree, jax.Array, jax.Array | None], PyTree]  # (state, value, present)
-
 F = TypeVar("F", bound=Callable[..., PyTree])
-
 TAPS_PER_PASS = 5
+
+# Their parameters hold their derivative rules, as functions that are made anew by each trace.
+_WITH_RULES = ("custom_jvp_call", "custom_vjp_call")
 
 
 def last_state(state: PyTree) -> PyTree:
@@ -186,7 +189,7 @@ def _visit(
             state = step(state, *jax.tree.map(partial(read_tap, sweeps=tap, fill=0), cells))
         return state
 
-    if unrolls_fold(target, taps):
+    if at_most(taps, target.thresholds.unrolled_fold_steps):
         sweeps, footprint = windows.sweeps, windows.footprint
         rows = [sweeps] if footprint is None else runs(sweeps, footprint)
         every = [tap for row in rows for tap in Slices(row).each_tap()]
@@ -210,3 +213,79 @@ def _visit(
         return step(state, value, real if present is None else real & present), None
 
     return lax.scan(again(lambda state, row: lax.scan(again(one), state, row)), state, numbers)[0]
+
+
+@dataclass(frozen=True)
+class Traced:
+    """Equal to another if both compute the same from the same arguments."""
+
+    key: Hashable
+    results: Any
+    jaxpr: Any = field(compare=False)
+
+    def __call__(self, closed_over: list[Any], *arguments: PyTree) -> PyTree:
+        leaves = eval_jaxpr(self.jaxpr, [], *closed_over, *jax.tree.leaves(arguments))
+        return self.results.unflatten(leaves)
+
+
+def trace(
+    function: Callable[..., PyTree], *arguments: PyTree, transformed: bool
+) -> tuple[Traced, list[Any]]:
+    """The function, for arguments of these types, and the arrays that it closes over.
+
+    `transformed` says that its arguments will be traced. A custom derivative may then be used, and
+    since those can't be compared, a function that has one is equal only to itself.
+    """
+    # A new function, or `make_jaxpr` would hand back an earlier trace.
+    traced, results = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*arguments)
+    rules: list[str] = []
+    key = _outline(traced.jaxpr, rules)
+    if rules and (transformed or any(isinstance(x, Tracer) for x in traced.consts)):
+        owner = getattr(function, "__self__", function)  # a bound method is new at each access
+        key = key, _Itself(owner), _Itself(getattr(function, "__func__", None))
+    closed_over = [x if isinstance(x, jax.Array) else jax.device_put(x) for x in traced.consts]
+    # A jaxpr may hold on to its constants, and this one lives as long as the compiled program.
+    jaxpr = traced.jaxpr.replace(
+        constvars=[], invars=[*traced.jaxpr.constvars, *traced.jaxpr.invars]
+    )
+    return Traced(key, jax.tree.structure(results), jaxpr), closed_over
+
+
+@dataclass(frozen=True, eq=False)
+class _Itself:
+    """Compares by identity, whatever the value's own equality is."""
+
+    value: object
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Itself) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+def _outline(jaxpr: Any, rules: list[str]) -> Hashable:
+    """A jaxpr with its variables numbered. Each derivative rule that it skips goes into `rules`."""
+    numbers: dict[Any, int] = {}
+
+    def atom(x: Any) -> Hashable:
+        if isinstance(x, Literal):
+            return x.aval, np.asarray(x.val).tobytes()
+        return x.aval, numbers.setdefault(x, len(numbers))
+
+    def parameter(value: Any) -> Hashable:
+        if hasattr(value, "eqns"):
+            constants = tuple(map(_Itself, getattr(value, "consts", ())))
+            return _outline(getattr(value, "jaxpr", value), rules), constants
+        return tuple(map(parameter, value)) if isinstance(value, tuple | list) else value
+
+    def equation(eqn: Any) -> Hashable:
+        parameters = eqn.params
+        if eqn.primitive.name in _WITH_RULES:
+            rules.append(eqn.primitive.name)
+            parameters = {"call_jaxpr": parameters["call_jaxpr"]}
+        atoms = tuple(map(atom, (*eqn.invars, *eqn.outvars)))
+        return eqn.primitive, atoms, tuple((k, parameter(v)) for k, v in parameters.items())
+
+    inputs = tuple(map(atom, (*jaxpr.constvars, *jaxpr.invars)))
+    return inputs, tuple(map(equation, jaxpr.eqns)), tuple(map(atom, jaxpr.outvars))

@@ -5,18 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._arrays.indexing import scatter_along, take_along
-from jaxpool._arrays.slicing import positions, replaced, select
-from jaxpool._dtypes import widen
-from jaxpool._geometry import Shape, Sweep
-from jaxpool._planning.target import Target
-from jaxpool._reductions.mergeable import Cells
-from jaxpool._run.pool import Operands, run
-from jaxpool._staging.manual_axes import varying_together
-from jaxpool._staging.staged import pinned, staged_linear
+from jaxpool._engine.arrays import positions, replaced, scatter_along, select, take_along
+from jaxpool._engine.contracts import Target
+from jaxpool._engine.geometry import Sweep
+from jaxpool._engine.staging import pinned, staged_linear, varying_together
+from jaxpool._engine.summaries import Cells
+from jaxpool._engine.types import Pooled, Shape, widen
 from jaxpool._statistics.base import Statistic
-from jaxpool._types import Pooled
-from jaxpool._windows.sliding import SlidingWindows
+from jaxpool._statistics.run import Operands, run
+from jaxpool._windows.sliding.windows import SlidingWindows
 
 
 def from_key(

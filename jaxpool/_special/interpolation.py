@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._arrays.pinning import rounded_product
-from jaxpool._types import Number
+from jaxpool._engine.rounding import rounded_product
+from jaxpool._engine.types import Number
 
 _NEAR_POINTS = 8  # points at least half a cell apart that can touch two neighbouring cells
 

@@ -15,15 +15,14 @@ from jax import lax
 from jax.core import max_dim
 from jax.custom_derivatives import SymbolicZero
 
-from jaxpool._arrays.division import divide, per_part
-from jaxpool._arrays.integers import in_range
-from jaxpool._arrays.pinning import rounded_product
-from jaxpool._arrays.slicing import select
-from jaxpool._dtypes import mean_dtype, widened
-from jaxpool._geometry import Shape, ceil_div
-from jaxpool._planning.choices import crowds_cells, steps_per_loop, unrolls_gathers
-from jaxpool._planning.target import Target
+from jaxpool._engine.arrays import in_range, select
+from jaxpool._engine.contracts import Target
+from jaxpool._engine.geometry import at_most, ceil_div
+from jaxpool._engine.rounding import divide, per_part, rounded_product
+from jaxpool._engine.staging import PerItem, pinned, staged_linear, varying_together
+from jaxpool._engine.types import Number, PyTree, Shape, mean_dtype, widened
 from jaxpool._special.boxes import (
+    BoxSchedule,
     Frame,
     add_rows,
     coordinate_dtype,
@@ -35,9 +34,6 @@ from jaxpool._special.boxes import (
     take_rows,
 )
 from jaxpool._special.interpolation import CellByCell, Line, PointByPoint
-from jaxpool._staging.manual_axes import varying_together
-from jaxpool._staging.staged import PerItem, pinned, staged_linear
-from jaxpool._types import Number, PyTree
 
 
 class _Boxes(NamedTuple):
@@ -144,7 +140,7 @@ def _pull_corners(
     primals: tuple[list[jax.Array], _Boxes],
     cotangent: jax.Array,
 ) -> jax.Array:
-    """A bin depends on one box, so one forward pass gives every box's slope in one coordinate."""
+    """The corners' gradient. Each bin has one box, so one forward pass serves each coordinate."""
     corners, wide = primals[1].corners, widened(cotangent.dtype)
 
     def slopes(unit: jax.Array) -> jax.Array:
@@ -202,9 +198,9 @@ def _sum_over_points(
     """The sum of each step's term. The loops nest, so that none is long enough to drift."""
     points = math.prod(line.steps for line in lines)
     most = math.prod(line.most_steps for line in lines)
-    if unrolls_gathers(target, points):
+    if at_most(points, target.thresholds.unrolled_gathers):
         return functools.reduce(lax.add, map(term, range(points)))
-    run = steps_per_loop(target)
+    run = max(target.thresholds.longest_run // 3, 2)  # the terms that each loop may add up
     depth = max(math.ceil(math.log(most, run)), 1) if isinstance(most, int) else 3
     traced = isinstance(points, jax.Array)
     if isinstance(points, int):  # inner loops then always run to their ends
@@ -233,7 +229,7 @@ def _reader(
 ) -> Callable[[_Boxes, jax.Array], jax.Array]:
     """A function that reads each bin's row from its box's level. It reads all, and keeps one."""
     arrays, offsets = rows, [0] * len(rows)
-    if (joined := target.joined_levels(rows)) is not None:
+    if (joined := target.tuned(BoxSchedule).joined_levels(rows)) is not None:
         arrays = [rows[0], joined]
         offsets = [0, *itertools.accumulate((len(level) for level in rows[1:-1]), initial=0)]
 
@@ -267,8 +263,9 @@ def _gather(sampling: _Sampling, target: Target, boxes: _Boxes, rows: list[jax.A
         def interpolated(point: Number) -> jax.Array:
             terms = []
             for at, weight, inside in _corners_around(sampling, boxes, lines, point):
+                corner = at, weight.astype(real), inside
                 # Together, or XLA writes out each gather to share it with the corners' derivative.
-                at, weight, inside = target.fence_together((at, weight.astype(real), inside))
+                at, weight, inside = target.fence(corner, together=True)
                 values = select(over_rest(inside, rows[0]), read(boxes, at).astype(wide), 0)
                 weight = over_rest(select(inside, weight, 0), rows[0])
                 terms.append(per_part(partial(jnp.multiply, weight), values))
@@ -278,8 +275,9 @@ def _gather(sampling: _Sampling, target: Target, boxes: _Boxes, rows: list[jax.A
         zero = jnp.zeros_like(rows[0], wide, shape)
         return None, _sum_over_points(target, lines, interpolated, zero).astype(dtype)
 
-    unrolled = sampling.samples is not None and unrolls_gathers(target, math.prod(sampling.samples))
-    return (some(None, boxes) if unrolled else target.over_boxes(some, None, boxes))[1]
+    if sampling.samples and math.prod(sampling.samples) <= target.thresholds.unrolled_gathers:
+        return some(None, boxes)[1]
+    return target.tuned(BoxSchedule).over_boxes(some, None, boxes)[1]
 
 
 def _scatter(
@@ -287,7 +285,12 @@ def _scatter(
 ) -> list[jax.Array]:
     wide = widened(cotangent.dtype)
     points = math.prod((*sampling.frame.sizes, *(sampling.samples or ())))
-    crowded = crowds_cells(target, cotangent.shape[0], points, sum(shape[0] for shape in shapes))
+    count, cells = cotangent.shape[0], sum(shape[0] for shape in shapes)
+    limit = target.thresholds.longest_run
+    # Unless a box has very many points, or the average cell lies next to many, few cells get enough
+    # terms for their gradient to drift, and float64 would take twice as long.
+    known = isinstance(count, int) and isinstance(cells, int)
+    crowded = known and (points > 6 * limit or 4 * count * points > limit * cells)
     precise = partial(for_adding, target, crowded)
 
     def some(totals: list[jax.Array], group: tuple[_Boxes, jax.Array]) -> tuple[PyTree, None]:
@@ -311,7 +314,5 @@ def _scatter(
         return _loop(math.prod(line.steps for line in lines), add_point, totals), None
 
     zeros = [precise(jnp.zeros_like(cotangent, wide, shape)) for shape in shapes]
-    return [
-        total.astype(cotangent.dtype)
-        for total in target.over_boxes(some, zeros, (boxes, cotangent))[0]
-    ]
+    totals, _ = target.tuned(BoxSchedule).over_boxes(some, zeros, (boxes, cotangent))
+    return [total.astype(cotangent.dtype) for total in totals]

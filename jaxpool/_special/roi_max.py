@@ -13,17 +13,15 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpool._arrays.indexing import scatter_along, take_along
-from jaxpool._arrays.integers import below
-from jaxpool._arrays.slicing import select
-from jaxpool._dtypes import widen
-from jaxpool._geometry import Shape, ceil_div
-from jaxpool._kernels.bins import bin_edges
-from jaxpool._planning.choices import indexes_flat, may_drift
-from jaxpool._planning.target import Target
-from jaxpool._reductions.picking import Picked, Picker, pick_cells
-from jaxpool._reductions.winners import at_least
+from jaxpool._engine.arrays import below, scatter_along, select, take_along
+from jaxpool._engine.contracts import Target, indexes_flat, may_drift
+from jaxpool._engine.first_max import at_least
+from jaxpool._engine.geometry import ceil_div
+from jaxpool._engine.picking import Picked, Picker, pick_cells
+from jaxpool._engine.staging import pinned, varying_together
+from jaxpool._engine.types import PyTree, Shape, widen
 from jaxpool._special.boxes import (
+    BoxSchedule,
     Frame,
     coordinate_dtype,
     digits,
@@ -33,9 +31,7 @@ from jaxpool._special.boxes import (
     scaled,
     take_rows,
 )
-from jaxpool._staging.manual_axes import varying_together
-from jaxpool._staging.staged import pinned
-from jaxpool._types import PyTree
+from jaxpool._windows.bins.gathers import bin_edges
 
 FARTHEST = 2**29  # so that a side fits an int32
 CELLS_PER_STEP = 4
@@ -124,8 +120,10 @@ class _BoxMax(Picker):
         return (bins.images.shape[0], *self.frame.sizes, *self.shape[1:])
 
     def _search(self, target: Target, bins: _Bins, rows: jax.Array, with_rows: bool) -> PyTree:
-        rows = target.fence(rows)
-        return target.over_boxes(lambda _, b: (None, self._best(rows, b, with_rows)), None, bins)[1]
+        rows, schedule = target.fence(rows), target.tuned(BoxSchedule)
+        return schedule.over_boxes(lambda _, b: (None, self._best(rows, b, with_rows)), None, bins)[
+            1
+        ]
 
     def _best(self, rows: jax.Array, bins: _Bins, with_rows: bool) -> PyTree:
         """The greatest values of some boxes, and their rows if asked for."""

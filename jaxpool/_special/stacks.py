@@ -7,19 +7,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._arrays.indexing import take_along, take_rows_along
-from jaxpool._arrays.integers import below
-from jaxpool._arrays.slicing import merge_axes, read_tap, replaced, section, select, split_axis
-from jaxpool._dtypes import widen
-from jaxpool._geometry import Sweep, ceil_div
-from jaxpool._planning.choices import may_drift, stacks_by_blocks, unrolls_slices
-from jaxpool._planning.target import Target
-from jaxpool._reductions.mergeable import Cells
-from jaxpool._run.pool import prepare
-from jaxpool._staging.by_id import by_id
-from jaxpool._staging.staged import staged_linear
-from jaxpool._windows.base import Windows
-from jaxpool._windows.sliding import SlidingWindows
+from jaxpool._engine.arrays import (
+    below,
+    merge_axes,
+    read_tap,
+    replaced,
+    section,
+    select,
+    split_axis,
+    take_along,
+    take_rows_along,
+)
+from jaxpool._engine.by_id import ById
+from jaxpool._engine.contracts import Target, Windows, may_drift
+from jaxpool._engine.geometry import Sweep, at_most, ceil_div
+from jaxpool._engine.staging import staged_linear
+from jaxpool._engine.summaries import Cells
+from jaxpool._engine.types import widen
+from jaxpool._statistics.run import prepare
+from jaxpool._windows.sliding.windows import SlidingWindows
 
 
 def stack_windows(
@@ -60,7 +66,7 @@ def gather_windows(
 
     wide = merge_axes(wide, axes)
     present = below(at, wide.shape[axis])
-    cells = by_id(target).take(wide, at, axis)
+    cells = target.tuned(ById).take(wide, at, axis)
     if mask is not None:
         present &= take_along(merge_axes(mask, axes), at, axis)
         cells = select(present, cells, 0)
@@ -73,9 +79,9 @@ def _stacked(target: Target, windows: SlidingWindows, x: jax.Array) -> jax.Array
     for s in windows.tightened().sweeps:
         if s.whole:
             x = jnp.expand_dims(jnp.moveaxis(x, s.axis, -1), s.axis)
-        elif stacks_by_blocks(target, s):
+        elif _joins_blocks(target, s):
             x = _frames(x, s)
-        elif unrolls_slices(target, s.window):
+        elif at_most(s.window, target.thresholds.unrolled_slices):
             x = jnp.stack([read_tap(x, [s.cut(j, 1)], 0) for j in range(s.window)], -1)
         else:
             at = (
@@ -84,12 +90,18 @@ def _stacked(target: Target, windows: SlidingWindows, x: jax.Array) -> jax.Array
             )
             x, take = section(x, s.axis, s.start, s.span, 0), take_rows_along
             if may_drift(target, ceil_div(s.window, s.stride)):  # in the backward pass
-                take = by_id(target).take
+                take = target.tuned(ById).take
             x = take(x, at.reshape(replaced((1,) * x.ndim, s.axis, at.size)), s.axis)
             x = x.reshape(replaced(x.shape, s.axis, *at.shape))
             x = jnp.moveaxis(x, s.axis + 1, -1)
     x = x.reshape(*x.shape[:ndim], math.prod(x.shape[ndim:]))
     return x if windows.footprint is None else x[..., np.flatnonzero(windows.footprint.array)]
+
+
+def _joins_blocks(target: Target, s: Sweep) -> bool:
+    """Whether to use `_frames`. XLA can't shard the axis that it reshapes."""
+    strided = s.dilation == 1 and s.stride != 1 and target.sharding != "automatic"
+    return strided and at_most(ceil_div(s.window, s.stride), target.thresholds.unrolled_slices)
 
 
 def _frames(x: jax.Array, s: Sweep) -> jax.Array:

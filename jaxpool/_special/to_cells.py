@@ -1,5 +1,7 @@
-"""From windows back to their cells: unpooling, and the weights of a softmax over segments."""
+"""From windows back to their cells: `unpool`, `max_unpool`, and a softmax's weights."""
 
+import math
+from dataclasses import dataclass
 from functools import partial
 
 import jax
@@ -7,21 +9,37 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._arrays.indexing import scatter_into, take_along
-from jaxpool._arrays.integers import below
-from jaxpool._arrays.slicing import merge_axes, select, split_axis
-from jaxpool._dtypes import is_float, mean_dtype, needs_x64, widened
-from jaxpool._geometry import Shape
-from jaxpool._planning.target import Target
-from jaxpool._reductions.mergeable import Cells
-from jaxpool._reductions.sums import read_by, window_spread
-from jaxpool._run.pool import prepare
-from jaxpool._staging.by_id import by_id
-from jaxpool._staging.staged import pinned
-from jaxpool._statistics.logsumexp import Exponentials, relative_total
-from jaxpool._types import PyTree
-from jaxpool._windows.base import Windows
-from jaxpool._windows.segments import SegmentWindows
+from jaxpool._engine.arrays import (
+    below,
+    in_range,
+    merge_axes,
+    positions,
+    replaced,
+    resized,
+    scatter_along,
+    scatter_into,
+    select,
+    split_axis,
+    take_along,
+)
+from jaxpool._engine.by_id import ById
+from jaxpool._engine.contracts import Target, Windows, indexes_flat
+from jaxpool._engine.geometry import Dimension, at_most
+from jaxpool._engine.staging import pinned, staged_linear, varying_together
+from jaxpool._engine.summaries import Cells
+from jaxpool._engine.sums import read_by, window_spread
+from jaxpool._engine.types import (
+    PyTree,
+    Shape,
+    index_dtype,
+    is_float,
+    mean_dtype,
+    needs_x64,
+    widened,
+)
+from jaxpool._statistics.exponentials import Exponentials, relative_total
+from jaxpool._statistics.run import prepare
+from jaxpool._windows.segments.windows import SegmentWindows
 
 
 def spread_values(
@@ -62,7 +80,7 @@ def _softmax(target: Target, axis: int, count: int, ids: jax.Array, scores: jax.
     shifts = scatter_into(lax.scatter_max, -np.inf, scores, ids, axis, count)
     one = jnp.ones((), scores.dtype)
     powers = relative_total(Exponentials(scores, one), take_along(shifts, ids, axis), one)
-    units = 1 / by_id(target).add_up(powers, ids, axis, count)
+    units = 1 / target.tuned(ById).add_up(powers, ids, axis, count)
     has_weight = _has_weight(count, ids, scores)
     return select(has_weight, powers * take_along(units, ids, axis), 0)
 
@@ -71,7 +89,7 @@ def _softmax(target: Target, axis: int, count: int, ids: jax.Array, scores: jax.
 def _softmax_jvp(
     target: Target, axis: int, count: int, primals: PyTree, tangents: PyTree
 ) -> PyTree:
-    (ids, scores), (_, change), within = primals, tangents, by_id(target)
+    (ids, scores), (_, change), within = primals, tangents, target.tuned(ById)
     with jax.enable_x64(needs_x64(scores)):  # this rule is traced after the caller has returned
         weights = _softmax(target, axis, count, *primals)
         has_weight = _has_weight(count, ids, scores)
@@ -82,3 +100,69 @@ def _softmax_jvp(
 
 def _has_weight(count: int, ids: jax.Array, scores: jax.Array) -> jax.Array:
     return below(ids, count) & (scores != -np.inf)
+
+
+def place_values(
+    axes: Shape, sizes: Shape, target: Target, values: jax.Array, indices: jax.Array
+) -> jax.Array:
+    """Writes values at their indices, where the last of several stays."""
+    shape = resized(values.shape, dict(zip(axes, sizes, strict=True)))
+    if values.size == 0:
+        return jnp.zeros(shape, values.dtype)
+    dimensions = [Dimension(axis, shape[axis], values.shape[axis]) for axis in axes]
+
+    def run(backward: bool, target: Target, indices: jax.Array, x: jax.Array) -> jax.Array:
+        at = in_range(indices, math.prod(sizes), index_dtype(sizes))
+        return target.tuned(Unpooling, dimensions).run(at, x, backward)
+
+    y, pair = jax.ShapeDtypeStruct(shape, values.dtype), (partial(run, False), partial(run, True))
+    operands = varying_together((pinned(target, indices), values))
+    return staged_linear("max_unpool", *pair, target, y, *operands)
+
+
+@dataclass(frozen=True)
+class Unpooling:
+    """The two directions of `place_values`, once the platform is known."""
+
+    target: Target
+    dimensions: list[Dimension]
+
+    def run(self, at: jax.Array, x: jax.Array, backward: bool) -> jax.Array:
+        """Places x at the flat indices `at`, or if `backward` fetches those cells of x."""
+        axes, sizes = zip(*((d.axis, d.length) for d in self.dimensions), strict=True)
+        return (_fetch if backward else _place)(self.target, axes, sizes, at, x)
+
+
+def _last_turns(
+    target: Target, at: jax.Array, axis: int, cells: int
+) -> tuple[jax.Array, jax.Array]:
+    """Each value's turn, and the last turn that writes to each cell, or -1.
+
+    Which of two writes to a cell lands last is up to the device, but the greatest turn is not.
+    """
+    count = at.shape[axis]
+    short = at_most(count, target.thresholds.int16_turns - 1)
+    dtype = np.dtype(np.int16) if short else index_dtype([count])
+    turns = jnp.broadcast_to(positions(at.ndim, axis, count, dtype), at.shape)
+    none = jnp.full_like(at, -1, dtype, replaced(at.shape, axis, cells))
+    return turns, scatter_along(
+        lax.scatter_max, none, at, turns, axis, flat=indexes_flat(target, none.shape)
+    )
+
+
+def _place(target: Target, axes: Shape, sizes: Shape, at: jax.Array, y: jax.Array) -> jax.Array:
+    axis, y = min(axes), merge_axes(y, axes)
+    _, last = _last_turns(target, merge_axes(at, axes), axis, math.prod(sizes))
+    source = last.astype(index_dtype([y.shape[axis]]))
+    placed = select(last >= 0, take_along(y, source, axis, flat=indexes_flat(target, y.shape)), 0)
+    return split_axis(placed, axes, sizes)
+
+
+def _fetch(target: Target, axes: Shape, sizes: Shape, at: jax.Array, x: jax.Array) -> jax.Array:
+    """The transpose of `_place`."""
+    axis, cells, counts = min(axes), math.prod(sizes), [at.shape[a] for a in axes]
+    at = merge_axes(at, axes)
+    turns, last = _last_turns(target, at, axis, cells)
+    take = partial(take_along, at=at, axis=axis, flat=indexes_flat(target, x.shape))
+    stays = (at < cells) & (take(last) == turns)
+    return split_axis(select(stays, take(merge_axes(x, axes)), 0), axes, counts)

@@ -1,19 +1,115 @@
-"""What a statistic must say."""
+"""What a statistic must say, and all that it may ask of its windows."""
 
 import abc
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxpool._dtypes import mean_dtype, widened
-from jaxpool._reductions.mergeable import Cells, Mergeable, Summary
-from jaxpool._reductions.pooling import Pooling
-from jaxpool._types import Array, PyTree
+from jaxpool._engine.contracts import Problem, Ranks, Target, Windows
+from jaxpool._engine.first_max import first_max
+from jaxpool._engine.merges import merge
+from jaxpool._engine.picking import Picked, ranked
+from jaxpool._engine.plan import Algebra
+from jaxpool._engine.summaries import Cells, Mergeable, Merged, Summary
+from jaxpool._engine.sums import over_total, weighted, window_sum
+from jaxpool._engine.types import Array, Count, Number, PyTree, mean_dtype, widened
+
+_INT = np.dtype(np.int32)
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """The windows of one call, of any kind.
+
+    Attributes:
+        windows: The windows.
+        target: What the program is planned for.
+        ndim: The input's number of axes.
+        mask: Which cells are present, unless all are.
+        enough: Which windows have `min_count` cells, if that is more than 1. Only those pass a
+            gradient.
+    """
+
+    windows: Windows
+    target: Target
+    ndim: int
+    mask: jax.Array | None
+    enough: jax.Array | None = None
+
+    def sum(self, x: jax.Array, dtype: np.dtype, divisor: Count = 1) -> jax.Array:
+        """Each window's sum over a constant divisor, rounded once. Absent cells must hold 0."""
+        x = jnp.broadcast_to(x, self.windows.cell_shape(x.shape))
+        return window_sum(x, self.windows, self.target, dtype, divisor)
+
+    def weighted_sum(
+        self, x: jax.Array, factors: jax.Array, live: jax.Array | None = None
+    ) -> jax.Array:
+        """The sum of `factors * x`. Only the `live` windows, by default all, pass a gradient."""
+        products = weighted(self.target, self.windows, self._live(live), x, factors)
+        return self.sum(products, products.dtype)
+
+    def over_total(self, sums: jax.Array, total: jax.Array) -> jax.Array:
+        """Weighted sums over their weights' total, wherever that is not 0."""
+        return over_total(self.target, self._live(total != 0), sums, total)
+
+    def count(self, dtype: np.dtype, *, with_padding: bool = False) -> Count:
+        """How many cells each window holds. It is an int if they all hold as many."""
+        present = None if self.mask is None else self.sum(self.mask, _INT).astype(dtype)
+        if with_padding:
+            where = (self.ndim, dtype, self.target)
+            return self.windows.count_with_padding(*where, present, self._count_real)
+        return self._count_real(self.windows, dtype) if present is None else present
+
+    def extreme(self, x: jax.Array, *, greatest: bool, with_indices: bool = False) -> Picked:
+        """The first greatest or least value, and its index if asked for."""
+        where = (self.mask, self.windows, self.target)
+        return first_max(x, *where, greatest=greatest, with_indices=with_indices)
+
+    def ranked(
+        self, x: jax.Array, by_window: Sequence[Number], by_count: Sequence[jax.Array]
+    ) -> list[jax.Array]:
+        """The values at one rank or two neighbouring ones, counted from the least.
+
+        `by_count` has a table for each rank, whose entry `m` is its value in a window of `m` cells.
+        """
+        return ranked(x, self.mask, Ranks(by_window, by_count), self.windows, self.target)
+
+    def merge(self, statistic: Mergeable[PyTree], cells: Cells, parameter: PyTree) -> Merged:
+        """Summarizes each cell, combines the summaries, and finishes each window."""
+        arrays = max(2, len(jax.tree.leaves(statistic.empty_summary(np.float32))))
+        problem = Problem(
+            windows=self.windows,
+            algebra=Algebra(arrays=arrays),
+            cells=cells,
+            mask=self.mask,
+            per_window=self.enough,
+            parameter=parameter,
+        )
+        return merge(statistic, self.target, problem)
+
+    def presence(self, dtype: np.dtype) -> jax.Array:
+        """1 for each present cell, and 0 for the others."""
+        if self.mask is None:
+            return jnp.ones(self.windows.input_shape((1,) * self.ndim), dtype)
+        return self.mask.astype(dtype)
+
+    def _live(self, live: jax.Array | None) -> jax.Array:
+        flags = [flag for flag in (live, self.enough) if flag is not None]
+        return flags[0] & flags[-1] if flags else jnp.ones((1,) * self.ndim, bool)
+
+    def _count_real(self, windows: Windows, dtype: np.dtype) -> Count:
+        if (known := windows.count(self.ndim, dtype, self.target)) is not None:
+            return known
+        ones = jnp.ones(windows.cell_shape((1,) * self.ndim), bool)
+        return window_sum(ones, windows, self.target, _INT).astype(dtype)
 
 
 class Result(NamedTuple):
-    """`defined` is False for a window that has cells, and still gives `empty`."""
+    """Each window's value. Where `defined` is False, it gives `empty` though it has cells."""
 
     values: jax.Array
     defined: Array | bool | None = None
@@ -21,7 +117,7 @@ class Result(NamedTuple):
 
 
 class Statistic(abc.ABC):
-    """A frozen value, which is part of the compiled program's key."""
+    """What to compute in each window. It is frozen, and part of the compiled program's key."""
 
     # Whether it picks cells. If not, absent cells hold 0 in all its arrays.
     picks_cells: ClassVar[bool] = False

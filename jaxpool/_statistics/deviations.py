@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpool._arrays.slicing import select
-from jaxpool._reductions.mergeable import Cotangents
+from jaxpool._engine.arrays import select
+from jaxpool._engine.summaries import Cotangents
+from jaxpool._engine.types import PyTree
 from jaxpool._statistics.moments import Moments, OfMoments, divisor
 from jaxpool._statistics.scales import FOR_SQUARES, NEAR_ONE, OWN_SIZE, UNSCALED
-from jaxpool._types import PyTree
 
 
 @dataclass(frozen=True)

@@ -21,14 +21,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._arrays.limbs import in_limbs
-from jaxpool._arrays.slicing import select
-from jaxpool._dtypes import common_dtype, mean_dtype, widened
-from jaxpool._reductions.mergeable import Cells, Cotangents, Parts
-from jaxpool._reductions.pooling import Pooling
-from jaxpool._statistics.base import MergedStatistic, Result
-from jaxpool._statistics.scales import FOR_SQUARES, Scales
-from jaxpool._types import PyTree
+from jaxpool._engine.arrays import select
+from jaxpool._engine.summaries import Cells, Cotangents, Parts
+from jaxpool._engine.types import PyTree, common_dtype, mean_dtype, widened
+from jaxpool._statistics.base import MergedStatistic, Pooling, Result
+from jaxpool._statistics.scales import FOR_SQUARES, Scales, in_limbs
 
 
 class Moments(NamedTuple):

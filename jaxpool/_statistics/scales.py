@@ -1,11 +1,18 @@
-"""Factors that bring very large and very small values nearer to 1."""
+"""Brings the values of a deviation within what a float can square and subtract.
+
+Scales bring very large and very small values nearer to 1. Limbs hold an integer as a sum of floats,
+so that it can be subtracted before it is rounded.
+"""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxpool._arrays.slicing import select
+from jaxpool._engine.arrays import select
+from jaxpool._engine.types import Array, PyTree, would_wrap
 
 
 @dataclass(frozen=True)
@@ -55,3 +62,34 @@ NEAR_ONE = Scales(((-24, -48), (-72, -96), (24, 48), (72, 96), (112, 124)))
 # For slopes that may themselves lie near either end of the range.
 OWN_SIZE = OwnSize(())
 UNSCALED = Scales(())
+
+
+def in_limbs(x: Array, dtype: np.dtype) -> list[PyTree]:
+    """Floats that add up to x exactly, from the greatest. If x is no wide integer, it is one."""
+    width, lower = jnp.finfo(dtype).nmant, []
+    if jnp.issubdtype(x.dtype, jnp.integer):
+        for bits in range(width, 8 * x.dtype.itemsize, width):
+            lower.insert(0, x & np.array(2**bits - 1, x.dtype))
+            x = x - lower[0]
+    return [limb.astype(dtype) for limb in (x, *lower)]
+
+
+def host_limbs(x: Any) -> list[Any]:
+    """The limbs of NumPy integers that JAX's 32 bits would change, or else x alone.
+
+    They may come as float64, which is what pandas makes of integers with gaps or beside floats.
+    """
+    narrow = np.dtype(np.float32)
+    if would_wrap(x) is not None and x.dtype.isnative:
+        return in_limbs(x, narrow)
+    narrowed = jax.dtypes.canonicalize_dtype(np.float64) == narrow
+    if not (narrowed and isinstance(x, np.ndarray) and x.dtype == np.float64):
+        return [x]
+    finite = np.isfinite(x)
+    if not 2**24 < abs(x).max(where=finite, initial=0) < 2**63:
+        return [x]
+    integers = np.where(finite, x, 0).astype(np.int64)
+    if not (integers == x).all(where=finite):
+        return [x]
+    top, *lower = in_limbs(integers, narrow)
+    return [np.where(finite, top, x).astype(narrow), *lower]

@@ -1,1 +1,1 @@
-"""The kinds of window. Each keeps the contract in `base`."""
+"""The kinds of window, each in its folder. The files beside those serve several kinds."""

@@ -12,7 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 import jaxpool
-from jaxpool._checks.arrays import parse_array
+from jaxpool._api.checks.arrays import parse_array
 from jaxpool._errors import BadTypeError, BadValueError
 
 P = ParamSpec("P")
@@ -42,7 +42,7 @@ def drop_in(**theirs: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
                 message = re.sub(
                     r"(?<![\w'.])\w+(?![\w'=])", lambda word: theirs.get(word[0], word[0]), message
                 )
-                raise type(error)(f"{function.__name__}: {message}") from None
+                raise type(error)(f"{reworded.__name__}: {message}") from None
 
         return reworded
 

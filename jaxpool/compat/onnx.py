@@ -14,6 +14,7 @@ Examples:
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -21,10 +22,13 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
 
 import jaxpool
-from jaxpool._types import Pooled
-from jaxpool.compat._onnx_roi_max import greatest_corner
+from jaxpool._api.launch import Layout, launch
+from jaxpool._engine.contracts import Target
+from jaxpool._engine.types import Pooled
 from jaxpool.compat._shared import (
     across_the_array,
     as_floats,
@@ -46,7 +50,6 @@ __all__ = [
     "max_unpool",
     "roi_align",
 ]
-
 _Ints: TypeAlias = Sequence[int] | None
 _AUTO_PAD: dict[str | bytes, str | None] = {
     "NOTSET": None,
@@ -234,7 +237,7 @@ def roi_align(
     if mode == "avg":
         return average(X)
     jax.eval_shape(average, X)  # for its checks of the arguments
-    return greatest_corner(as_floats("roi_align", "X", X), **arguments)
+    return _greatest_corner(as_floats("roi_align", "X", X), **arguments)
 
 
 @drop_in(x="X", boxes="rois", size="pooled_shape", scale="spatial_scale")
@@ -299,3 +302,68 @@ def _geometry(
         "ceil_mode": ceil_mode,
         "axes": axes,
     }
+
+
+def _greatest_corner(
+    x: jax.Array,
+    boxes: jax.Array,
+    size: tuple[int, int],
+    batch_indices: ArrayLike,
+    scale: float,
+    samples: int | None,
+    aligned: bool,
+) -> jax.Array:
+    """For each bin, the greatest product of an interpolation weight and its corner's value.
+
+    That is ONNX's RoiAlign in max mode. It is no maximum of interpolated values, and so not ours.
+    """
+    operands = (boxes, jnp.asarray(batch_indices), scale)
+    options = ((int(size[0]), int(size[1])), samples and int(samples), aligned)
+    return launch("roi_align", _corners, options, Layout((None, 1, None, None)), x, *operands)
+
+
+def _corners(
+    size: tuple[int, int],
+    samples: int | None,
+    aligned: bool,
+    _: Target,
+    x: jax.Array,
+    boxes: jax.Array,
+    batch_indices: jax.Array,
+    scale: jax.Array,
+) -> jax.Array:
+    real = np.float64 if boxes.dtype == np.float64 else np.float32
+    images = batch_indices[:, None, None]
+    valid = (images >= 0) & (images < x.shape[0]) & jnp.isfinite(boxes).all(1)[:, None, None]
+    corners = jnp.where(valid[:, 0], boxes, 0).astype(real)[..., None, None] * scale - 0.5 * aligned
+    sides = [corners[:, 2 + axis] - corners[:, axis] for axis in (0, 1)]
+    widths = [
+        (side if aligned else jnp.maximum(side, 1)) / n for side, n in zip(sides, size, strict=True)
+    ]
+    counts = [
+        jnp.ceil(width) if samples is None else jnp.full_like(width, samples) for width in widths
+    ]
+    # A box far larger than the image would loop for as long: its farther points are left out.
+    most = [
+        samples or jnp.clip(count.max(initial=1), max=4 * max(x.shape[2:])).astype(np.int32)
+        for count in counts
+    ]
+
+    def step(point: jax.Array, best: jax.Array) -> jax.Array:
+        inside, ends = valid, []
+        for axis, k in enumerate(divmod(point.astype(np.int32), most[1])):
+            count, last = jnp.maximum(counts[axis], 1), x.shape[2 + axis] - 1
+            k = jnp.minimum(k.astype(real), count - 1)  # a point taken twice changes nothing
+            bins = lax.broadcasted_iota(real, (1, *size), 1 + axis)
+            at = corners[:, axis] + (bins + (k + 0.5) / count) * widths[axis]
+            inside = inside & (at >= -1) & (at <= last + 1) & (counts[axis] > 0)
+            at = jnp.clip(at, 0, last)
+            low, share = jnp.floor(at).astype(np.int32), at - jnp.floor(at)
+            ends.append([(low, 1 - share), (jnp.minimum(low + 1, last), share)])
+        for (row, a), (column, b) in itertools.product(*ends):
+            weighted = (a * b)[..., None] * x[images, :, row, column].astype(real)
+            best = jnp.maximum(best, jnp.where(inside[..., None], weighted, 0))
+        return best
+
+    lowest = jnp.full((boxes.shape[0], *size, x.shape[1]), -np.inf, real)
+    return jnp.moveaxis(lax.fori_loop(0, most[0] * most[1], step, lowest), -1, 1).astype(x.dtype)

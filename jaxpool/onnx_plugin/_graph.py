@@ -10,8 +10,7 @@ import onnx_ir as ir
 from jax.export import is_symbolic_dim
 from jax.typing import DTypeLike
 
-from jaxpool._dtypes import is_float
-from jaxpool._geometry import Shape
+from jaxpool._engine.types import Shape, is_float
 
 Value: TypeAlias = ir.Value
 

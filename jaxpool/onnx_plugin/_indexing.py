@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._arrays.slicing import merge_axes, positions, select
-from jaxpool._dtypes import is_float
-from jaxpool.onnx_plugin._node import node
+from jaxpool._engine.arrays import merge_axes, positions, select
+from jaxpool._engine.types import is_float
+from jaxpool.onnx_plugin._sealed import node
 
 _INT = np.dtype(np.int32)
 

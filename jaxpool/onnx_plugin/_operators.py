@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxpool._dtypes import is_float
+from jaxpool._engine.types import is_float
 from jaxpool.onnx_plugin._graph import Graph, Value, dtype_of, shaped
 from jaxpool.onnx_plugin._sealed import PoolingNode
 

@@ -11,11 +11,9 @@ from typing import Any
 
 from jax2onnx.plugins.plugin_system import PrimitiveLeafPlugin, register_primitive
 
-from jaxpool._planning.targets import SLICES
-from jaxpool._run.boundary import Converter
-from jaxpool._run.platforms import chosen
-from jaxpool._run.pool import run
-from jaxpool._types import PyTree
+from jaxpool._api.launch import Converter, chosen
+from jaxpool._engine.types import PyTree
+from jaxpool._statistics.run import run
 from jaxpool.onnx_plugin._graph import Graph, UntranslatableError
 from jaxpool.onnx_plugin._pooling import PLANNED, with_pooling_node
 from jaxpool.onnx_plugin._sealed import sealed, sealed_p
@@ -31,7 +29,7 @@ class _ToOnnx(Converter):
         return sealed(name, partial(body, *options, PLANNED), *arrays)
 
 
-_TO_ONNX = _ToOnnx("onnx", SLICES.rule)
+_TO_ONNX = _ToOnnx("onnx")
 
 
 @register_primitive(jaxpr_primitive=sealed_p.name, context="jaxpool", component="pools")

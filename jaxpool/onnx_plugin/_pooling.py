@@ -10,20 +10,17 @@ import numpy as np
 from jax import lax
 from jax.export import is_symbolic_dim
 
-from jaxpool._checks.sliding import window_count
-from jaxpool._dtypes import is_float
-from jaxpool._geometry import Shape, Sweep, ceil_div
-from jaxpool._planning.targets import SLICES
-from jaxpool._reductions.mergeable import Cells
-from jaxpool._reductions.pooling import Pooling
-from jaxpool._run.pool import Operands, run
-from jaxpool._statistics.base import Statistic
-from jaxpool._statistics.extreme import Extreme
-from jaxpool._statistics.mean import Mean
-from jaxpool._types import Pooled
-from jaxpool._windows.base import Windows
-from jaxpool._windows.bins import BinWindows
-from jaxpool._windows.sliding import SlidingWindows
+from jaxpool._api.checks.sliding import window_count
+from jaxpool._engine.contracts import SLICES, Windows
+from jaxpool._engine.geometry import Sweep, ceil_div
+from jaxpool._engine.summaries import Cells
+from jaxpool._engine.types import Pooled, Shape, is_float
+from jaxpool._statistics.base import Pooling, Statistic
+from jaxpool._statistics.means import Mean
+from jaxpool._statistics.order import Extreme
+from jaxpool._statistics.run import Operands, run
+from jaxpool._windows.bins.windows import BinWindows
+from jaxpool._windows.sliding.windows import SlidingWindows
 from jaxpool.onnx_plugin._sealed import PoolingNode, sealed
 
 # ONNX Runtime's ReduceMax drops NaN, whatever this version of XLA does.

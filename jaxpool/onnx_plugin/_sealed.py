@@ -1,20 +1,22 @@
-"""A sealed call: one equation that holds a traced program, and stays one under transformations."""
+"""How a pool is traced for jax2onnx: as a sealed call, which stays one equation throughout."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import jax
-from jax.core import eval_jaxpr
+import jax.scipy.special
+from jax.core import ShapedArray, eval_jaxpr
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
-from jaxpool._dtypes import is_float
-from jaxpool._geometry import Shape
-from jaxpool._types import PyTree
-from jaxpool.onnx_plugin._patches import unpatched
+from jaxpool._engine.types import PyTree, Shape, is_float
+
+_MODULES = (jax.numpy, jax.lax, jax.nn, jax.scipy.special)
+_ORIGINALS = [(module, name, value) for module in _MODULES for name, value in vars(module).items()]
 
 
 @dataclass(frozen=True)
@@ -131,3 +133,32 @@ mlir.register_lowering(sealed_p, mlir.lower_fun(_evaluate))
 batching.primitive_batchers[sealed_p] = _batch
 ad.primitive_jvps[sealed_p] = _jvp
 ad.primitive_transposes[sealed_p] = _transpose
+# Lets a rewrite name an ONNX operator that no lax operation matches.
+_node_p = Primitive("onnx_node")
+_node_p.def_abstract_eval(lambda x, *_, shape, **__: ShapedArray(shape, x.dtype))
+
+
+def node(operator: str, shape: Sequence[int], *inputs: jax.Array, **attributes: Any) -> jax.Array:
+    """The operator's output, which has this shape and the first input's dtype."""
+    given = tuple(attributes.items())
+    return _node_p.bind(*inputs, operator=operator, shape=tuple(shape), attributes=given)
+
+
+@contextlib.contextmanager
+def unpatched() -> Iterator[None]:
+    """Undoes jax2onnx's patches to JAX for as long as a pool is traced.
+
+    The patched functions take fewer arguments than JAX's own, and promote dtypes otherwise.
+    """
+    patched = [
+        (module, name, original, found)
+        for module, name, original in _ORIGINALS
+        if callable(original) and (found := vars(module).get(name, original)) is not original
+    ]
+    for module, name, original, _ in patched:
+        setattr(module, name, original)
+    try:
+        yield
+    finally:
+        for module, name, _, patch in patched:
+            setattr(module, name, patch)

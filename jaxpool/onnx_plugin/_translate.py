@@ -11,9 +11,8 @@ from jax.extend.core import Literal
 
 from jaxpool.onnx_plugin._graph import Graph, UntranslatableError, Value, shaped
 from jaxpool.onnx_plugin._operators import OPERATORS, pooling_node
-from jaxpool.onnx_plugin._patches import unpatched
 from jaxpool.onnx_plugin._rewrites import REWRITES
-from jaxpool.onnx_plugin._sealed import sealed_p
+from jaxpool.onnx_plugin._sealed import sealed_p, unpatched
 
 _CALLS = {  # by operation, the parameter that holds its jaxpr
     "closed_call": "call_jaxpr",

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
-from jaxpool._cpu.scatter import scatter_in_steps
+from jaxpool._cpu.segments import scatter_in_steps
 from jaxpool._cpu.target import CPU
+from jaxpool._engine.by_id import Scattering
 from tests.generator.calls import Code
 from tests.generator.check import check
 from tests.generator.draw_calls import chosen_call
@@ -127,5 +128,5 @@ def test_a_scatter_in_steps_takes_each_row_once(length, axis):
     x = np.moveaxis(np.arange(1, 2 * length + 1, dtype=np.int32).reshape(length, 2), 0, axis)
     ids = np.expand_dims(np.arange(length, dtype=np.int32), 1 - axis)
     widen = partial(jnp.asarray, dtype=np.float32)
-    found = scatter_in_steps(12, jax.lax.scatter_add, 0, x, ids, axis, length, widen)
+    found = scatter_in_steps(12, Scattering(jax.lax.scatter_add, 0, x, ids, axis, length, widen))
     np.testing.assert_array_equal(found, x)

@@ -4,11 +4,10 @@ import dataclasses
 
 import pytest
 
-from jaxpool._checks.sliding import parse_sliding
-from jaxpool._cpu.kernels import CpuBlocks, CpuSlices, PaddedSlices
-from jaxpool._cpu.reductions import ChunkedWhole
+from jaxpool._api.checks.sliding import parse_sliding
+from jaxpool._cpu.kernels import ChunkedWhole, CpuBlocks, CpuSlices, PaddedSlices
 from jaxpool._cpu.target import CPU
-from jaxpool._planning.plan import FIRST, SUM
+from jaxpool._engine.plan import FIRST, SUM
 from tests.generator.check import check
 from tests.generator.draw_calls import chosen_call
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
-from jaxpool._statistics.rank_arithmetic import split_into_digits, twice_the_rank
+from jaxpool._statistics.order import split_into_digits, twice_the_rank
 from tests.generator.check import check
 from tests.generator.draw_calls import chosen_call
 from tests.helpers import assert_close, each, tied

@@ -1,0 +1,1 @@
+"""The public functions and values, one family to a file, and the way from a call to a program."""

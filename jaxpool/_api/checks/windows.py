@@ -1,0 +1,249 @@
+"""Checks a pool's `window`, of whatever kind."""
+
+import datetime
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+from jax.core import Tracer
+from jax.export import is_symbolic_dim
+from jax.typing import ArrayLike
+
+from jaxpool._api.checks.arrays import parse_integers
+from jaxpool._api.checks.scalars import (
+    SCATTERING,
+    Int,
+    Ints,
+    OptionalInts,
+    parse_axes,
+    parse_int,
+    parse_optional_sizes,
+    pooled_axes,
+    refuse_growth,
+    static_length,
+)
+from jaxpool._api.checks.sliding import Padding, PadMode, parse_sliding
+from jaxpool._api.kinds import Bins, Ranges, Segments
+from jaxpool._api.rolling import EXAMPLE
+from jaxpool._engine.arrays import replaced
+from jaxpool._engine.contracts import Windows
+from jaxpool._engine.geometry import Dimension, Sweep, whole_axis
+from jaxpool._engine.types import Listed, Shape
+from jaxpool._errors import BadTypeError, BadValueError
+from jaxpool._windows.bins.windows import BinWindows
+from jaxpool._windows.ranges.windows import RangeWindows
+from jaxpool._windows.segments.windows import SegmentWindows
+
+Window: TypeAlias = OptionalInts | Bins | Segments | Ranges
+_OWN_IDS = (
+    "If each example has its own ids, give them all of x's axes, with x's length or 1 on those "
+    "that aren't pooled: ids[..., None] shares them among the channels."
+)
+
+
+def parse_windows(
+    shape: Shape,
+    window: Window,
+    stride: Ints | None,
+    padding: Padding,
+    dilation: Ints,
+    ceil_mode: bool,
+    axes: Ints | None,
+    pad_mode: PadMode = "ignore",
+    footprint: ArrayLike | None = None,
+) -> Windows:
+    if not isinstance(window, Bins | Segments | Ranges):
+        geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
+        return parse_sliding(shape, window, *geometry)
+    refuse_sliding_option(window, "stride", stride, None)
+    refuse_sliding_option(window, "padding", padding, "valid", "VALID", 0)
+    refuse_sliding_option(window, "dilation", dilation, 1)
+    refuse_sliding_option(window, "ceil_mode", ceil_mode, False)
+    refuse_sliding_option(window, "pad_mode", pad_mode, "ignore")
+    refuse_sliding_option(window, "footprint", footprint, None)
+    if isinstance(window, Bins):
+        axes = pooled_axes(shape, axes, "size", window.size, "jaxpool.Bins({})")
+    return parse_kind(shape, window, axes)
+
+
+def refuse_sliding_option(window: Window, name: str, value: object, *defaults: object) -> None:
+    left_out = isinstance(value, str | int | None) and value in defaults
+    if isinstance(window, Bins | Segments | Ranges) and not left_out:
+        raise BadValueError(
+            f"{name}={value!r} is an option of sliding windows, but window is a "
+            f"{type(window).__name__}, which already says where each window lies.\n"
+            f"Leave {name} out."
+        )
+
+
+def parse_kind(shape: Shape, window: Bins | Segments | Ranges, axes: Ints | None) -> Windows:
+    if isinstance(window, Bins):
+        return _parse_bins(shape, window, axes)
+    if isinstance(window, Segments):
+        return _parse_segments(shape, window, axes)
+    return _parse_ranges(shape, window, axes)
+
+
+def parse_max_size(max_size: Int | None, window: Window, parsed: Windows) -> int:
+    """How many cells `windows` lists for each window."""
+    if max_size is None:
+        listed = isinstance(window, Segments | Ranges)
+        return _longest(window, parsed) if listed else parsed.most_cells
+    if not isinstance(window, Bins | Segments | Ranges):
+        raise BadValueError(
+            f"max_size={max_size!r} is for Bins, Segments and Ranges, but window {window!r} "
+            "slides, and has a size of its own.\nLeave max_size out."
+        )
+    if (size := parse_int("max_size", max_size, max_size)) < 0:
+        raise BadValueError(f"max_size must not be negative, got {size}.\nPass 0 or more.")
+    return size
+
+
+def _longest(window: Any, parsed: Any) -> int:
+    if any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(window)):
+        raise BadTypeError(
+            f"the arrays of the {type(window).__name__} are traced, so the longest window is "
+            "unknown.\nPass max_size, the most elements to list for each window."
+        )
+
+    def on_the_host(name: str) -> np.ndarray:
+        with jax.ensure_compile_time_eval():
+            array = np.asarray(parse_integers(name, getattr(window, name)))
+        return array.clip(max=min(np.iinfo(array.dtype).max, 2**62)).astype(np.int64)
+
+    if isinstance(window, Ranges):
+        ndim, (axis,) = max(parsed.starts.ndim, parsed.stops.ndim, 1), parsed.axes
+        starts, stops = (
+            on_the_host(name).clip(0, parsed.most_cells) for name in ("starts", "stops")
+        )
+        starts, stops = (
+            x.reshape(replaced((1,) * ndim, axis, -1)) if x.ndim == 1 < ndim else x
+            for x in (starts, stops)
+        )
+        return int((stops - starts).max(initial=0))
+    ids, count = on_the_host("ids"), window.count
+    if ids.size and ids.ndim > len(parsed.axes):  # a row for each example that has its own
+        ids = np.moveaxis(ids, parsed.axes, range(-len(parsed.axes), 0))
+    rows = ids.reshape(-1, parsed.most_cells) if ids.size else ()
+    kept = (row[(row >= 0) & (is_symbolic_dim(count) or row < count)] for row in rows)
+    return int(
+        max((np.unique(row, return_counts=True)[1].max(initial=0) for row in kept), default=0)
+    )
+
+
+def _parse_bins(shape: Shape, bins: Bins, axes: Ints | None) -> Windows:
+    pooled, along = pooled_axes(shape, axes, "size", bins.size), []
+    for axis, count in zip(pooled, parse_optional_sizes("size", bins.size, pooled), strict=True):
+        length = shape[axis]
+        if length is None or bins.lengths is not None:  # `output_shape` may lack a length
+            along.append(Dimension(axis, static_length(shape, axis), count or length))
+        elif count is None:
+            along.append(Sweep(axis, length, length, 1, 1, 1, 0))
+        elif count == 1:
+            along.append(whole_axis(axis, length))
+        elif static_length(shape, axis) % count == 0 and length > 0:
+            along.append(Sweep(axis, length, count, length // count, length // count, 1, 0))
+        else:
+            along.append(Dimension(axis, length, count))
+    counts = {each.axis: each.count for each in along if each.length is not None}
+    refuse_growth("size", bins.size, shape, counts)
+    lengths = None if bins.lengths is None else _parse_lengths(bins.lengths, shape, pooled)
+    return BinWindows(tuple(along), lengths)
+
+
+def _parse_lengths(lengths: Listed, shape: Shape, axes: Shape) -> jax.Array:
+    table = parse_integers("lengths", lengths)
+    if 0 in axes:
+        raise BadValueError(
+            f"lengths belong to the rows of axis 0, but axes {axes} pools that axis.\n"
+            "Put the batch first, and leave it out of axes."
+        )
+    expected = (table.shape[0] if shape[0] is None and table.ndim else shape[0], len(axes))
+    if table.shape != expected and (*table.shape, 1) != expected:
+        wanted = expected if len(axes) > 1 else expected[:1]
+        raise BadValueError(
+            f"lengths has shape {table.shape}, but x has shape {shape} with pooled axes {axes}.\n"
+            f"Pass shape {wanted}: each row's length along each pooled axis."
+        )
+    return table
+
+
+def _parse_segments(shape: Shape, segments: Segments, given: Ints | None) -> Windows:
+    ids, axes = (
+        parse_integers("ids", segments.ids),
+        parse_axes(shape, 0 if given is None else given),
+    )
+    if given is None and any(length != 1 for length in ids.shape[1:]):
+        raise BadValueError(
+            f"ids has shape {ids.shape}, which varies along more than axis 0, and axes doesn't say "
+            f"which axes of shape {shape} to pool.\nFor segments along each row, pass axes=1; down "
+            f"each column, axes=0; across both, axes=(0, 1). {_OWN_IDS}"
+        )
+    lengths, pooled = tuple(shape[axis] for axis in axes), ids.shape
+    if ids.ndim != len(axes) and _fits_other_axes(ids, shape, axes):
+        pooled = tuple(ids.shape[axis] for axis in axes)
+    if len(pooled) != len(axes) or any(
+        n not in (None, m) for n, m in zip(lengths, pooled, strict=True)
+    ):
+        raise BadValueError(
+            f"ids has shape {ids.shape}, but axes {axes} of shape {shape} have lengths {lengths}.\n"
+            "Name the axes to pool with `axes`, and pass one id for each position on them, in that "
+            f"order. {_OWN_IDS}"
+        )
+    count: Any = segments.count
+    if not is_symbolic_dim(segments.count) and (count := parse_int("count", count, count)) < 1:
+        raise BadValueError(f"count must be positive, got {count!r}.\nPass the greatest id plus 1.")
+    counts = dict.fromkeys(axes, 1) | {min(axes): count}
+    refuse_growth("count", count, shape, counts, SCATTERING)
+    return SegmentWindows(tuple(Dimension(a, shape[a], counts[a]) for a in axes), ids)
+
+
+def _parse_ranges(shape: Shape, ranges: Ranges, axes: Ints | None) -> Windows:
+    pooled = () if axes is None else parse_axes(shape, axes)
+    if len(pooled) != 1:
+        raise BadValueError(
+            f"Ranges lie along one axis, but axes is {axes!r}.\n"
+            f"Name that axis of shape {shape}, such as axes=0."
+        )
+    (axis,), ends, counts = pooled, {}, {}
+    for name in ("starts", "stops"):
+        if _holds_times(getattr(ranges, name)):
+            raise BadTypeError(
+                f"{name} holds times, but Ranges take row numbers.\n"
+                f"For windows by time, pass {EXAMPLE}."
+            )
+        ends[name] = array = parse_integers(name, getattr(ranges, name))
+        if array.ndim > 1 and not _fits_other_axes(array, shape, pooled):
+            raise BadValueError(
+                f"{name} has shape {array.shape}, which does not fit x's shape {shape}.\nPass an "
+                "int, a 1-D array, or an array with all of x's axes, of x's length or 1 on those "
+                "that aren't pooled."
+            )
+        if array.ndim:
+            counts[name] = array.shape[axis if array.ndim > 1 else 0]
+    if len(set(counts.values())) > 1:
+        raise BadValueError(
+            f"starts has {counts['starts']} entries and stops has {counts['stops']}.\n"
+            "Pass one of each for every window, or one int for all the starts or all the stops."
+        )
+    if ranges._rows is not None and shape[axis] not in (None, ranges._rows):
+        raise BadValueError(
+            f"Ranges.rolling made these ranges for {ranges._rows} rows, but axis {axis} of shape "
+            f"{shape} has {shape[axis]}.\nDrop rows before you make the ranges, or keep the rows "
+            "and hide them with `where`. Check `axes` too."
+        )
+    count = next(iter(counts.values()), 1)
+    return RangeWindows(Dimension(axis, static_length(shape, axis), count), **ends)
+
+
+def _holds_times(ends: Any) -> bool:
+    first = ends[0] if isinstance(ends, list | tuple) and ends else ends
+    kind = getattr(getattr(first, "dtype", None), "kind", "")
+    return kind in ("m", "M") or isinstance(first, datetime.date | datetime.timedelta)
+
+
+def _fits_other_axes(array: jax.Array, shape: Any, axes: Shape) -> bool:
+    """Whether an array has all of x's axes, and broadcasts to it along the unpooled ones."""
+    pairs = enumerate(zip(array.shape, shape, strict=False))
+    others_fit = all(axis in axes or n is None or m in (1, n) for axis, (m, n) in pairs)
+    return array.ndim == len(shape) and others_fit

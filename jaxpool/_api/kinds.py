@@ -1,0 +1,164 @@
+"""The public values that may stand in place of a sliding `window`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from typing import Any, cast
+
+import jax
+import numpy as np
+from jax.tree_util import GetAttrKey
+
+from jaxpool._api.rolling import rolling_ends
+from jaxpool._engine.types import Listed, T, saturated
+from jaxpool._errors import public
+
+
+def _register(kind: type[T]) -> type[T]:
+    """As `register_dataclass`, but clips integers before `jit` can narrow them to 32 bits."""
+    static = [each.name for each in fields(cast(Any, kind)) if each.metadata.get("static")]
+    arrays = [each.name for each in fields(cast(Any, kind)) if each.name not in static]
+
+    def clipped(value: Any) -> Any:
+        if hasattr(value, "to_numpy"):  # a column of a data frame, which `jit` would refuse
+            value = np.asarray(value)
+        return (
+            jax.tree.map(saturated, value) if isinstance(value, list | tuple) else saturated(value)
+        )
+
+    def flatten(window: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+        children = [(GetAttrKey(name), clipped(getattr(window, name))) for name in arrays]
+        return children, tuple(getattr(window, name) for name in static)
+
+    def unflatten(fixed: tuple[Any, ...], children: Any) -> T:
+        window = object.__new__(kind)
+        vars(window).update(zip([*static, *arrays], [*fixed, *children], strict=True))
+        return window
+
+    jax.tree_util.register_pytree_with_keys(kind, flatten, unflatten)
+    return kind
+
+
+@_register
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """A `window` that cuts each pooled axis into a given number of parts, as adaptive pooling does.
+
+    On an axis of length `n`, bin `i` is the slice from `floor(i * n / size)` to
+    `ceil((i + 1) * n / size)`, as in PyTorch. So neighbouring bins can share an element. Unless the
+    pool is given `axes`, it pools the `len(size)` axes before the last.
+
+    Attributes:
+        size: The number of bins along each pooled axis. None keeps an axis's length. If it is a
+            single value, the pool needs `axes`. It can't be traced.
+        lengths: For a padded batch along axis 0, the true length of each example. The shape is
+            `(batch,)`, or `(batch, len(axes))` if several axes are pooled. Each example then gets
+            the bins that it would get without its padding. The lengths may be traced.
+
+    Examples:
+        >>> import jax.numpy as jnp, jaxpool as jp
+        >>> frames = jnp.array([[1.0, 3.0, 0.0], [2.0, 2.0, 8.0]])
+        >>> print(jp.median_pool(frames, jp.Bins(1, lengths=jnp.array([2, 3])), axes=1))
+        [[2.]
+         [2.]]
+    """
+
+    size: Any = field(metadata={"static": True})
+    lengths: Listed | None = None
+
+    def __post_init__(self) -> None:
+        size = self.size.tolist() if isinstance(self.size, np.ndarray) else self.size
+        object.__setattr__(self, "size", tuple(size) if isinstance(size, list) else size)
+
+
+@_register
+@dataclass(frozen=True, eq=False)
+class Segments:
+    """A `window` that groups the elements by an id, such as the graph that each node belongs to.
+
+    The result has one output for each id from 0 to `count - 1`. If the ids vary along axis 0 alone,
+    that is the pooled axis by default; other ids need the pool's `axes`. Several pooled axes merge
+    into one axis of segments, which stands where the leftmost of them was: pooling axes 1 and 2 of
+    `(batch, height, width, channels)` gives `(batch, count, channels)`.
+
+    Attributes:
+        ids: The segment of each element, as integers that needn't be sorted and may be traced. An
+            id outside `range(count)`, such as -1, leaves its element out. Give `ids` one axis for
+            each pooled axis, in the order of `axes`. Or, for each example or channel to have its
+            own segments, give it as many axes as x; those that aren't pooled may have length 1.
+        count: The number of segments. It can't be traced, but may be symbolic in `jax.export`.
+
+    Examples:
+        >>> import jax.numpy as jnp, jaxpool as jp
+        >>> print(jp.std_pool(jnp.array([1.0, 3.0, 5.0]), jp.Segments([0, 0, 1], 2)))
+        [1. 0.]
+    """
+
+    ids: Listed
+    count: Any = field(metadata={"static": True})
+
+
+@_register
+@dataclass(frozen=True, eq=False)
+class Ranges:
+    """A `window` that lists a start and a stop for each output, such as those of the last 30 days.
+
+    Window `i` is the slice from `starts[i]` up to, but not including, `stops[i]`, along the one
+    axis that the pool's `axes` must name. Windows may be empty, overlap, and come in any order. The
+    part of a window outside the array is left out, so a negative number doesn't count from the end.
+
+    Attributes:
+        starts: Where the windows start: one int for all of them, or a 1-D array with one for each.
+            For each example to have its own ranges, pass an array with as many axes as x, which
+            lists them along the pooled axis and broadcasts along the others. It may be traced.
+        stops: Where the windows stop, in any of the same forms.
+
+    Examples:
+        >>> import jax.numpy as jnp, jaxpool as jp
+        >>> x = jnp.array([1, 2, 4, 8])
+        >>> print(jp.sum_pool(x, jp.Ranges(0, jnp.arange(1, 5)), axes=0))  # an expanding window
+        [ 1  3  7 15]
+    """
+
+    starts: Listed
+    stops: Listed
+    _rows: int | None = field(default=None, init=False, repr=False, metadata={"static": True})
+
+    @staticmethod
+    @public
+    def rolling(
+        span: Any,
+        *,
+        times: Any = None,
+        groups: Any = None,
+        closed: str = "right",
+        center: bool = False,
+    ) -> Ranges:
+        """A range for each row: the rows of its group that pandas' `rolling` would read.
+
+        A pool refuses these ranges on an axis that has another number of rows.
+
+        Args:
+            span: With `times`, a length of time: a `timedelta` for timestamps, or a number for
+                numbers. Without, a number of rows.
+            times: Each row's time. Within a group they may repeat, but must not decrease. They are
+                compared in NumPy, so with `times` no argument may be traced. Timestamps and whole
+                numbers are exact, and a float within rounding of a window's end lies on that end.
+            groups: Each row's label, of any type. Sort the rows by label first: a label that is
+                missing or comes back is an error, but for negative integers, which mark padding.
+                Without `times`, the labels may be traced, and then each run of them is a group.
+            closed: Which ends count: `"right"`, `"left"`, `"both"` or `"neither"`. By default, the
+                row at time `t` gets the times in `(t - span, t]`, up to itself. An open right end
+                leaves out every row at time `t`.
+            center: Whether each row is in the middle of its range, and not at its end.
+
+        Examples:
+            >>> import jax.numpy as jnp, jaxpool as jp
+            >>> two_days = jp.Ranges.rolling(2, times=[0, 3, 4, 0, 1], groups=list("aaabb"))
+            >>> print(jp.sum_pool(jnp.array([1, 2, 4, 8, 16]), two_days, axes=0))
+            [ 1  2  6  8 24]
+        """
+        starts, stops = rolling_ends(span, times, groups, closed, center)
+        ranges = Ranges(starts, stops)
+        object.__setattr__(ranges, "_rows", len(starts))
+        return ranges

@@ -1,1 +1,0 @@
-"""Operations on arrays that know nothing of pooling."""

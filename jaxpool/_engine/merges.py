@@ -1,0 +1,164 @@
+"""Runs a `Mergeable` statistic as a staged operation, and tells JAX its derivatives.
+
+The derivatives compute the summaries again, and save none.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
+
+from jaxpool._engine import passes
+from jaxpool._engine.arrays import select
+from jaxpool._engine.contracts import Problem, Target
+from jaxpool._engine.plan import INPUT, Spread, Tap, Visit
+from jaxpool._engine.staging import checked_for_nan, staged, staged_linear, varying_together
+from jaxpool._engine.summaries import Cotangents, Live, Mergeable, Merged, Summaries
+from jaxpool._engine.sums import reached_from
+from jaxpool._engine.types import PyTree
+
+
+def merge(statistic: Mergeable[PyTree], target: Target, problem: Problem) -> Merged:
+    """Each window's statistic, differentiable in the cells and in the parameter.
+
+    The problem's `per_window` is a mask of the windows that pass a gradient, or None for all.
+    """
+    y, defined = _merge(statistic, target, varying_together(problem))
+    return Merged(checked_for_nan(y, target), defined)
+
+
+def _solve(
+    statistic: Mergeable[PyTree],
+    compute: Callable[[Summaries], PyTree],
+    target: Target,
+    problem: Problem,
+) -> PyTree:
+    # JAX differentiates a portable program itself. Higher derivatives always go through one.
+    summaries = partial(Summaries, statistic, target, differentiated=target.portable)
+    return target.rewrite(problem, lambda problem: compute(summaries(problem)))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _merge(statistic: Mergeable[PyTree], target: Target, problem: Problem) -> Merged:
+    shape = problem.windows.output_shape(problem.shape)
+    defined = jax.ShapeDtypeStruct(shape, bool) if statistic.may_be_undefined else None
+    types = jax.ShapeDtypeStruct(shape, problem.input.dtype), defined
+    name = f"{type(statistic).__name__}({problem.windows})"
+    return staged(name, partial(_solve, statistic, Summaries.result), target, types, problem)
+
+
+@partial(_merge.defjvp, symbolic_zeros=True)
+def _merge_jvp(
+    statistic: Mergeable[PyTree], target: Target, primals: PyTree, tangents: PyTree
+) -> PyTree:
+    given = {name: getattr(tangents[0].cells, name) for name in ("x", "y", "weights")}
+    given["parameter"] = tangents[0].parameter
+    changes = {name: t for name, t in given.items() if not isinstance(t, SymbolicZero | None)}
+    problem = replace(primals[0], derivative_in=frozenset(changes))
+    (y, defined), terms = _merge(statistic, target, problem), []
+
+    def pull(target: Target, problem: Problem, cotangent: jax.Array) -> Cotangents:
+        backward = replace(problem, cotangent=cotangent)
+        return _solve(statistic, _gradients, target, backward)
+
+    if (change := changes.pop("parameter", None)) is not None:
+        # A window reads one element of the parameter, so its tangent is slope * change.
+        slopes = partial(_solve, statistic, _slopes)
+        terms.append(staged("slope", slopes, target, y, problem) * change)
+    if changes:  # the tangent is the transpose of the gradient
+        terms.append(
+            staged_linear("merge_jvp", None, pull, target, y, problem, changes, smooth=True)
+        )
+    tangent = functools.reduce(lax.add, terms) if terms else jnp.zeros_like(y)
+    return (y, defined), (tangent, zero_from_primal(defined, symbolic_zeros=True))
+
+
+def _slopes(summaries: Summaries) -> jax.Array:
+    """Each window's derivative in the parameter."""
+    problem, differentiated = summaries.problem, summaries.differentiated
+    live = _live(summaries, summaries.every()[-1]) if differentiated else None
+    # A scatter's fastest form has no derivative. With this flag it takes one that has.
+    summaries = replace(summaries, differentiated=differentiated or summaries.plan.is_one_reduction)
+    _, slope, defined = jax.jvp(
+        lambda parameter: summaries.with_inputs(parameter=parameter).result(live),
+        (problem.parameter,),
+        (jnp.ones_like(problem.parameter),),
+        has_aux=True,
+    )
+    for flags in (problem.per_window, defined):
+        slope = slope if flags is None else select(flags, slope, 0)
+    return slope
+
+
+def _gradients(summaries: Summaries) -> Cotangents:
+    """The gradients of the arrays of cells: by the statistic's `combine_vjp`, or else autodiff."""
+    problem, every = summaries.problem, summaries.every()
+    live, names = _live(summaries, every[-1]), problem.derivative_in - {"parameter"}
+    arrays = {name: getattr(problem.cells, name) for name in names}
+
+    def at(arrays: Cotangents) -> Summaries:
+        return summaries.with_inputs(cells=problem.cells._replace(**arrays))
+
+    def value(arrays: Cotangents) -> jax.Array:
+        return replace(at(arrays), differentiated=True).result(live)[0]
+
+    def summarized(arrays: Cotangents) -> Cotangents:
+        summary = at(arrays).of_cells()._asdict()
+        shaped = partial(jax.tree.map, lambda x, like: jnp.broadcast_to(x, like.shape))
+        return {name: shaped(summary[name], like) for name, like in of_cells.items()}
+
+    if type(summaries.statistic).combine_vjp is Mergeable.combine_vjp:
+        return jax.vjp(value, arrays)[1](problem.cotangent)[0]
+    if summaries.differentiated and live is not None:
+        every = summaries.every(live)
+    of_cells = _backward(summaries, every, live, problem.cotangent)
+    return jax.vjp(summarized, arrays)[1](of_cells)[0]
+
+
+def _live(summaries: Summaries, whole: PyTree) -> Live:
+    """Marks what goes into a window that passes a gradient, so that NaN elsewhere is left out."""
+    problem, live = summaries.problem, summaries.problem.per_window
+    if summaries.statistic.may_be_undefined:
+        defined = summaries.statistic.is_defined(whole)
+        live = defined if live is None else live & defined
+    if live is None and summaries.plan.may_waste_results:
+        live = jnp.ones_like(problem.input, bool, (1,) * len(problem.shape))
+    if live is None:
+        return None
+    live = jnp.broadcast_to(live, problem.windows.output_shape(live.shape))
+    return reached_from(live, summaries.plan, summaries.target)
+
+
+def _backward(summaries: Summaries, every: PyTree, live: Live, cotangent: PyTree) -> Cotangents:
+    """The cotangents of the cells' summaries. Each pass turns its results' into its parts'."""
+    statistic, target, plan = summaries.statistic, summaries.target, summaries.plan
+    parameter = summaries.problem.parameter
+
+    def of_tap(tap: Tap, part: PyTree, per_window: PyTree) -> Cotangents:
+        *arguments, is_live = per_window
+        part = summaries.or_empty(is_live if summaries.differentiated else None, part)
+        found = statistic.combine_vjp(part, *arguments)
+        return found if is_live is None else jax.tree.map(lambda x: select(is_live, x, 0), found)
+
+    def spread(visit: Visit, cotangents: Cotangents) -> Cotangents:
+        step, whole = plan.passes[visit.result - 1], every[visit.result]
+        if step.copies:
+            return visit.kernel.spread(Spread(lambda tap, _, same: same, cotangents))
+        whole, _ = target.fence_at("summaries", plan, (whole, cotangents))
+        is_live = None if live is None else live[visit.result]
+        per_window = summaries.over_windows(step, (whole, cotangents, parameter, is_live))
+        if (least := target.least_of_readers(plan, visit)) is not None:
+            source = visit.sources[0]
+            every[source] = statistic.part_from_wholes(whole, least) or every[source]
+        parts = passes.source_of(visit, every)
+        return visit.kernel.spread(Spread(of_tap, per_window, parts, summaries.empty_like(parts)))
+
+    if not plan.is_one_reduction:
+        every[-1] = target.fence(every[-1])
+    first = statistic.finish_vjp(every[-1], cotangent, parameter, summaries.differentiated)
+    return passes.backward(plan, target, target.fence(first), spread, cotangent.dtype)[INPUT]

@@ -1,0 +1,262 @@
+"""Statistics that follow from summaries of a window's parts: what one must say, and its value.
+
+Each pass of the plan combines the summaries that earlier passes made.
+"""
+
+import abc
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpool._engine import passes
+from jaxpool._engine.arrays import select, stretched
+from jaxpool._engine.contracts import Problem, Target
+from jaxpool._engine.plan import Fold, Monoid, Pass, Plan, Tap, Visit
+from jaxpool._engine.types import PyTree
+
+Summary = TypeVar("Summary")
+Cotangents: TypeAlias = dict[str, PyTree]  # by the name of a summary's field
+PartsTerm: TypeAlias = Callable[[Summary, PyTree], jax.Array]  # (a part, `per_window`)
+
+# For each array of a plan, which elements go into a window that passes a gradient. None means all.
+Live: TypeAlias = Mapping[int, jax.Array] | None
+
+
+class Cells(NamedTuple):
+    """The arrays with a value for each cell.
+
+    Attributes:
+        x: The values.
+        y: A second array, such as a softmax's scores.
+        weights: The weights.
+        lower_limbs: If x or y stands for integers that one float can't hold: for each of the two,
+            the list of floats that make up the rest. See `in_limbs`.
+    """
+
+    x: jax.Array
+    y: PyTree = None
+    weights: PyTree = None
+    lower_limbs: PyTree = None
+
+
+class Mergeable(abc.ABC, Generic[Summary]):
+    """A statistic that summarises cells, combines summaries, and finishes each window's summary.
+
+    A summary is a named tuple whose fields are arrays, tuples of arrays or None. Long windows are
+    cut into parts, so the cost grows with the logarithm of the window. `parameter` is the
+    statistic's own traced argument, such as a temperature.
+    """
+
+    @abc.abstractmethod
+    def empty_summary(self, dtype: PyTree) -> Summary:
+        """The summary of no cell, with one number for each field."""
+
+    @abc.abstractmethod
+    def summarize(self, cells: Cells) -> Summary:
+        """Each cell's summary, in x's dtype. `cells.weights` is ones if the caller gave none."""
+
+    @abc.abstractmethod
+    def combine(self, parts: "Parts[Summary]", parameter: PyTree) -> Summary:
+        """The summary of several parts together."""
+
+    @abc.abstractmethod
+    def finish(self, whole: Summary, parameter: PyTree) -> jax.Array:
+        """The statistic of a whole window."""
+
+    @property
+    def may_be_undefined(self) -> bool:
+        """Whether a window with cells may have no value. Only then is `is_defined` called."""
+        return False
+
+    def is_defined(self, whole: Summary) -> jax.Array:
+        """Whether the window has a value. If not, it gives `empty` and passes no gradient."""
+        raise NotImplementedError
+
+    def finish_vjp(
+        self, whole: Summary, cotangent: jax.Array, parameter: PyTree, differentiated: bool
+    ) -> Cotangents:
+        """`finish`'s backward pass. Each field's cotangent has the result's whole shape.
+
+        `differentiated` says that JAX may differentiate the backward pass in turn.
+        """
+        whole = jax.tree.map(lambda x: jnp.broadcast_to(x, cotangent.shape), whole)
+        _, pull = jax.vjp(lambda whole: self.finish(whole, parameter), whole)
+        return pull(cotangent)[0]._asdict()
+
+    def combine_vjp(
+        self, part: Summary, whole: Summary, cotangents: Cotangents, parameter: PyTree
+    ) -> Cotangents:
+        """`combine`'s backward pass: one part's cotangents, from those of the whole.
+
+        It is elementwise. Without it, autodiff derives the gradient, which takes more memory. A
+        field that it leaves out passes no gradient, and `finish_vjp` must leave that out too, as in
+        `LogSumExp`. The derivative in the parameter always comes from autodiff.
+        """
+        raise NotImplementedError
+
+    def part_from_wholes(
+        self, whole: Summary, least: Callable[[jax.Array], jax.Array]
+    ) -> Summary | None:
+        """Saves memory in the gradient of a long window. Only `Norm` has it; others return None.
+
+        The backward pass would keep every pass's summaries. This takes those that a pass made, and
+        returns ones that give the same gradient as those that it read, which can then be freed.
+        `least(field)` gives each part the field's least finite value over the wholes that hold it.
+        """
+        return None
+
+
+class Merged(NamedTuple):
+    """Each window's value. `defined` is None if every window with a cell has one."""
+
+    values: jax.Array
+    defined: jax.Array | None
+
+
+@dataclass(frozen=True)
+class Summaries:
+    """Computes the summaries of one statistic, pass by pass, for one problem.
+
+    `differentiated` says that JAX may run this in reverse mode, which multiplies what a window
+    doesn't use by 0. That would pass a NaN on, so those summaries are first replaced by empty ones.
+    """
+
+    statistic: Mergeable[PyTree]
+    target: Target
+    problem: Problem
+    differentiated: bool
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        return self.problem.plan(self.target)
+
+    def with_inputs(self, **inputs: PyTree) -> "Summaries":
+        return replace(self, problem=replace(self.problem, **inputs))
+
+    def result(self, live: Live = None) -> PyTree:
+        """The windows' values, and which of them are defined, as in `Merged`."""
+        statistic, whole, shape = self.statistic, self.every(live)[-1], self.plan.passes[-1].shape
+        y = statistic.finish(whole, self.problem.parameter)
+        defined = statistic.is_defined(whole) if statistic.may_be_undefined else None
+        y = self.target.fence_at("result", self.plan, jnp.broadcast_to(y, shape))
+        return y, None if defined is None else jnp.broadcast_to(defined, shape)
+
+    def every(self, live: Live = None) -> list[PyTree]:
+        """Every array of summaries that the plan makes, from the cells' to the windows'."""
+
+        def run(number: int, step: Pass, sources: list[tuple[Visit, PyTree]]) -> PyTree:
+            if step.copies:
+                ((visit, summary),) = sources
+                empty = self.empty_like(summary)
+                return jax.tree.map(lambda x, e: visit.kernel.reduce(x, lax.add, e), summary, empty)
+            parts = Parts(self, step, sources, None if live is None else live[number])
+            return self.statistic.combine(parts, self.problem.parameter)
+
+        return passes.forward(self.plan, self.target, self.of_cells(), run)
+
+    def of_cells(self) -> PyTree:
+        cells = self.problem.cells
+        if cells.weights is None:
+            shape = self.problem.windows.input_shape((1,) * cells.x.ndim)
+            cells = cells._replace(weights=jnp.ones_like(cells.x, shape=shape))
+        return self.or_empty(self.problem.mask, self.statistic.summarize(cells))
+
+    def or_empty(self, kept: jax.Array | None, summary: PyTree) -> PyTree:
+        """The summary where it is kept, and that of no cell elsewhere."""
+        if kept is None:
+            return summary
+        return jax.tree.map(partial(select, kept), summary, self.empty_like(summary))
+
+    def empty_like(self, summary: PyTree) -> PyTree:
+        """The summary of no cell, with the arrays that this one has."""
+        dtype = self.problem.input.dtype
+        pairs = zip(self.statistic.empty_summary(dtype), summary, strict=True)
+        return type(summary)(*(jax.tree.broadcast(np.array(n, dtype), like) for n, like in pairs))
+
+    def over_windows(self, step: Pass, arrays: PyTree) -> PyTree:
+        """Broadcasts arrays over a pass's windows, unless its kernel takes them as they are."""
+        axes = () if step.reads[0].kernel.broadcasts_windows else self.problem.windows.axes
+        return stretched(arrays, {axis: step.shape[axis] for axis in axes})
+
+
+@dataclass(frozen=True)
+class Parts(Generic[Summary]):
+    """What one pass reads of every window: cells, or groups that an earlier pass summarised.
+
+    `Mergeable.combine` reduces them with these methods. A `term(part, per_window)` is elementwise.
+    It must get any array of windows through `per_window`, and never close over one. Windows that
+    aren't `live` see only empty summaries.
+    """
+
+    summaries: Summaries
+    step: Pass
+    sources: list[tuple[Visit, PyTree]]
+    live: jax.Array | None
+
+    @property
+    def are_cells(self) -> bool:
+        """Whether every part is a single cell."""
+        return all(self.summaries.plan.reads_cells(visit) for visit, _ in self.sources)
+
+    def greatest(self, term: PartsTerm[Summary], per_window: PyTree = None) -> jax.Array:
+        """Each window's greatest term, or -inf. It has no derivative, and may skip NaN."""
+        lowest = np.array(-np.inf, self.summaries.problem.input.dtype)
+        return self._fold(term, lax.max, lowest, lax.stop_gradient(per_window), lax.stop_gradient)
+
+    def largest(self, value_of: Callable[[Summary], jax.Array]) -> jax.Array:
+        """As `greatest`, for the value of the greatest magnitude, with its sign, or else 0."""
+        dtype = self.summaries.problem.input.dtype
+        if not self.summaries.target.portable:  # one maximum, of the bits with the sign moved last
+            bits = np.dtype(f"uint{8 * dtype.itemsize}")
+            last = 8 * dtype.itemsize - 1
+
+            def key(part: PyTree, _: None) -> jax.Array:
+                x = lax.bitcast_convert_type(value_of(part), bits)
+                return x << 1 | x >> last
+
+            best = self._fold(key, lax.max, np.zeros((), bits), None, lax.stop_gradient)
+            return lax.bitcast_convert_type(best >> 1 | best << last, dtype)
+        above = self.greatest(lambda part, _: value_of(part)).clip(0)
+        below = self.greatest(lambda part, _: -value_of(part))
+        return select(above >= below, above, -below)
+
+    def total(self, term: PartsTerm[Summary], per_window: PyTree = None) -> jax.Array:
+        """The sum of each window's terms."""
+        zero = np.zeros((), self.summaries.problem.input.dtype)
+        return self._fold(term, lax.add, zero, per_window)
+
+    def count(self, cells_in: Callable[[Summary], jax.Array]) -> jax.Array:
+        """As `total`, for whole numbers with no derivative, which need no care against drift."""
+        if not self.are_cells or self.step.reads[0].kernel.reduction is None:
+            return self.total(lambda part, _: cells_in(part))
+        zero = np.zeros((), np.int32)
+        count = self._fold(lambda part, _: cells_in(part).astype(np.int32), lax.add, zero, None)
+        return count.astype(self.summaries.problem.input.dtype)
+
+    def _fold(
+        self,
+        term: PartsTerm[PyTree],
+        monoid: Monoid,
+        identity: np.ndarray,
+        per_window: PyTree,
+        read: Callable[[PyTree], PyTree] = lambda parts: parts,
+    ) -> jax.Array:
+        summaries = self.summaries
+
+        def of_tap(tap: Tap, part: PyTree, arrays: PyTree) -> jax.Array:
+            live, per_window = arrays
+            return term(summaries.or_empty(live, part), per_window)
+
+        def fold(visit: Visit, parts: PyTree) -> jax.Array:
+            filler = summaries.empty_like(parts) if summaries.differentiated else None
+            return visit.kernel.fold(Fold(of_tap, monoid, identity, read(parts), arrays, filler))
+
+        arrays = self.live, summaries.over_windows(self.step, per_window)
+        return functools.reduce(monoid, (fold(*source) for source in self.sources))

@@ -1,1 +1,0 @@
-"""Runs the passes of a plan, forward and backward."""

@@ -1,1 +1,0 @@
-"""Breaks windows into passes for a target."""

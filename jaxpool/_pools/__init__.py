@@ -1,1 +1,0 @@
-"""The public functions and their docstrings, one family to a file."""

@@ -1,1 +1,0 @@
-"""Ways to find the value at a given rank in each window."""

@@ -1,1 +1,0 @@
-"""Sums, first maxima, ranks and merges over any kind of window, with their derivatives."""

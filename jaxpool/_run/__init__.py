@@ -1,1 +1,0 @@
-"""Runs one statistic over one kind of window, as one compiled program."""

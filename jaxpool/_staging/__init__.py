@@ -1,1 +1,0 @@
-"""Ties our operations into JAX's tracing, transformations and lowering."""

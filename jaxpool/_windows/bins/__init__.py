@@ -1,0 +1,1 @@
+"""Bins: a given number of windows that cover each pooled axis."""

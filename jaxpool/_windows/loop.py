@@ -1,0 +1,136 @@
+"""Long windows that must be visited in one pass, as a loop over their taps."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.export import is_symbolic_dim
+
+from jaxpool._engine.arrays import sections, select
+from jaxpool._engine.geometry import Footprint, Sweep, ceil_div, count_taps
+from jaxpool._engine.plan import Fold, Spread
+from jaxpool._engine.types import PyTree, T
+from jaxpool._windows.kernels import OverSweeps
+
+TAPS_PER_STEP = 16
+
+
+@dataclass(frozen=True)
+class Loop(OverSweeps):
+    """Loops over the taps of windows that span their axes exactly, in a program of fixed size.
+
+    A term must be one array, shaped as `per_window`. A tap is a dynamic slice, for which XLA
+    gathers an axis that is sharded.
+    """
+
+    footprint: Footprint | None = None
+
+    @property
+    def tap_count(self) -> int:
+        return count_taps(self.sweeps) if self.footprint is None else self.footprint.tap_count
+
+    @property
+    def overlap(self) -> float:
+        return math.inf
+
+    def corners(self, taps: jax.Array) -> jax.Array:
+        """The block and phase of the first window's taps on each pooled axis, on a last axis."""
+        taps = jnp.minimum(taps, jnp.asarray(self.tap_count - 1, np.int32))
+        if self.footprint is not None:
+            taps = jnp.asarray(np.flatnonzero(self.footprint.array), np.int32)[taps]
+        columns = []
+        for sweep in reversed(self.sweeps):
+            window, stride = (jnp.asarray(n, np.int32) for n in (sweep.window, sweep.stride))
+            offsets = lax.rem(taps, window) * sweep.dilation
+            columns[:0] = lax.div(offsets, stride), lax.rem(offsets, stride)
+            taps = lax.div(taps, window)
+        return jnp.stack(columns, -1)
+
+    def blocked(self, x: jax.Array) -> jax.Array:
+        """x, with each pooled axis split into blocks and the phases within one stride."""
+        x = sections(x, {s.axis: (0, self._blocks(s) * s.stride) for s in self.sweeps}, 0)
+        return x.reshape(self._split(x.shape, [(self._blocks(s), s.stride) for s in self.sweeps]))
+
+    def read(self, blocked: jax.Array, corner: jax.Array) -> jax.Array:
+        """One tap of each window."""
+        shape = self._merged(blocked.shape, lambda s: s.count)
+        sizes = self._split(shape, [(s.count, 1) for s in self.sweeps])
+        starts = self._starts(len(shape), corner)
+        return lax.dynamic_slice(blocked, starts, sizes, allow_negative_indices=False).reshape(
+            shape
+        )
+
+    def fold(self, work: Fold[T]) -> T:
+        term, combine, identity, cells, per_window, filler = work
+
+        def step(total: PyTree, group: tuple[jax.Array, ...]) -> tuple[T, None]:
+            for tap, real, corner in zip(*map(jnp.unstack, group), strict=True):
+                found = term(
+                    tap, jax.tree.map(lambda x, at=corner: self.read(x, at), cells), per_window
+                )
+                total = combine(total, select(real, found, identity))  # type: ignore
+            return total, None
+
+        if per_window is None or filler is not None:
+            raise NotImplementedError("Loop.fold needs an array of windows, and takes no filler.")
+        like = jax.tree.leaves(per_window)[0]
+        cells = jax.tree.map(self.blocked, cells)
+        start: Any = jnp.full_like(like, identity, identity.dtype)
+        return lax.scan(step, start, self._groups(TAPS_PER_STEP))[0]
+
+    def spread(self, work: Spread[T]) -> T:
+        term, per_window, cells, _ = work
+        if cells is not None:
+            raise NotImplementedError("Loop.spread can't hand cells to its term.")
+        first = jax.tree.leaves(per_window)[0]
+        sizes = self._split(first.shape, [(s.count, 1) for s in self.sweeps])
+        shape = self._split(first.shape, [(self._blocks(s), s.stride) for s in self.sweeps])
+        zeros = jnp.zeros_like(first, shape=shape)
+
+        def add_tap(total: jax.Array, tap: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+            number, real, corner = tap
+            share = select(real, cast(jax.Array, term(number, None, per_window)), 0)
+            starts = self._starts(first.ndim, corner)
+            share = share.reshape(sizes) + lax.dynamic_slice(total, starts, sizes)
+            return lax.dynamic_update_slice(total, share, starts), None
+
+        def add_group(total: jax.Array, group: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+            return total + lax.scan(add_tap, zeros, group)[0], None
+
+        # Two nested loops, so that neither is long enough for its sums to drift.
+        width = TAPS_PER_STEP if is_symbolic_dim(self.tap_count) else math.isqrt(self.tap_count)
+        total = lax.scan(add_group, zeros, self._groups(width))[0]
+        total = total.reshape(self._merged(shape, lambda s: self._blocks(s) * s.stride))
+        return sections(total, {s.axis: (0, s.length) for s in self.sweeps}, 0)  # type: ignore
+
+    def _groups(self, width: int) -> tuple[jax.Array, ...]:
+        """The taps in rows of this width: their numbers, which of them exist, and their corners."""
+        rows = ceil_div(self.tap_count, width)
+        taps = lax.iota(np.int32, rows * width).reshape(rows, width)
+        real = taps < jnp.asarray(self.tap_count, np.int32)
+        return taps.astype(self.tap_dtype), real, self.corners(taps)
+
+    @staticmethod
+    def _blocks(sweep: Sweep) -> int:
+        return sweep.count + (sweep.extent - 1) // sweep.stride
+
+    def _starts(self, ndim: int, corner: jax.Array) -> list[PyTree]:
+        columns = jnp.unstack(corner)
+        return self._split([np.int32(0)] * ndim, zip(columns[::2], columns[1::2], strict=True))
+
+    def _split(self, values: PyTree, pairs: Iterable[tuple[PyTree, PyTree]]) -> list[PyTree]:
+        """One value per axis, with a pair in place of each pooled axis's."""
+        by_axis = dict(zip((sweep.axis for sweep in self.sweeps), pairs, strict=True))
+        return [part for axis, value in enumerate(values) for part in by_axis.get(axis, (value,))]
+
+    def _merged(self, shape: Sequence[int], length: Callable[[Sweep], int]) -> list[int]:
+        """Undoes `_split`, and gives each pooled axis this length."""
+        shape = list(shape)
+        for sweep in sorted(self.sweeps, key=lambda s: s.axis):
+            shape[sweep.axis : sweep.axis + 2] = [length(sweep)]
+        return shape

@@ -1,0 +1,1 @@
+"""Ranges: along one axis, each window has its own ends."""

@@ -1,0 +1,1 @@
+"""Segments: each cell names its window."""

@@ -1,0 +1,1 @@
+"""Sliding windows: evenly spaced, and all of one size."""
