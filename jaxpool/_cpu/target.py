@@ -53,7 +53,7 @@ class CpuTarget(Target):
         return fence(arrays) if together else jax.tree.map(fence, arrays)
 
     def fence_at(self, place: Place, plan: Plan, arrays: T) -> T:
-        if place == "summaries":  # or XLA would pad those of all passes at once, and hold them
+        if place == "summaries":  # or XLA would pad every pass's summaries at once, and hold them
             waits = self.one_device and len(plan.passes) > 1
             return self.fence(arrays, together=True) if waits else arrays
         return self.fence(arrays) if _needs_fence(place, plan, limits_of(self)) else arrays
@@ -76,7 +76,7 @@ class CpuTarget(Target):
         return passes_with_merged_channels(limits_of(self), plan, arrays, run)
 
     def transposed_windows(self, windows: Windows, plan: Plan) -> Windows | None:
-        """Gives them at stride 1, where the plan's own transpose would pad for every tap."""
+        """For long windows at stride 1, where the plan's own transpose would pad for every tap."""
         if not isinstance(windows, SlidingWindows) or windows.footprint is not None:
             return None
         sweeps = windows.trimmed().sweeps
@@ -86,7 +86,7 @@ class CpuTarget(Target):
         return dataclasses.replace(windows, sweeps=tuple(sweep.readers() for sweep in sweeps))
 
     def least_of_readers(self, plan: Plan, visit: Visit) -> Callable[..., jax.Array] | None:
-        """Gives it for slices at stride 1, of a pass that nothing else reads."""
+        """For slices at stride 1, of an array that nothing else reads."""
         kernel, alone = visit.kernel, len(plan.readers(visit.sources[0])) == 1
         if not (self.one_device and alone and isinstance(kernel, Slices)):
             return None

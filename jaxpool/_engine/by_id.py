@@ -94,9 +94,8 @@ class ById:
         length, longest_run = ids.shape[axis], self.target.thresholds.longest_run
 
         def scatter(ids: jax.Array, count: int, widen: Widen = None) -> jax.Array:
-            return self.scatter(
-                Scattering(lax.scatter_add, 0, values, ids, axis, count, widen), terms
-            )
+            work = Scattering(lax.scatter_add, 0, values, ids, axis, count, widen)
+            return self.scatter(work, terms)
 
         def crowded() -> jax.Array:
             if self.target.adds_in_float64:

@@ -103,7 +103,8 @@ class Windows(abc.ABC):
     ) -> tuple[Self, PyTree, PyTree]:
         """The windows and the arrays of cells, in the form that the other methods work on.
 
-        The `factors` are a mask and weights. Where a new cell's values are 0, those are 1.
+        The `factors` are the mask and the weights. A border of zeros gets a value of 0, and a
+        factor of 1.
         """
         return self, values, factors
 
@@ -123,7 +124,10 @@ class Windows(abc.ABC):
         present: Count | None,
         count: Callable[["Windows", np.dtype], Count],
     ) -> Count:
-        """Adds each window's padding to its `present` count, or else to `count(self, dtype)`."""
+        """How many present cells and taps of padding each window has, together.
+
+        `present` is None if there is no mask. `count(windows, dtype)` counts real cells.
+        """
         return count(self, dtype) if present is None else present
 
     def first_cells(self, ndim: int, size: int, target: "Target") -> jax.Array:
@@ -302,7 +306,10 @@ class Target:
         return None
 
     def least_of_readers(self, plan: Plan, visit: Visit) -> Callable[..., jax.Array] | None:
-        """The `least` for `Mergeable.part_from_wholes`, or None to keep what this visit read."""
+        """A function that gives each cell of this visit the least value of the windows over it.
+
+        With it, `Mergeable.part_from_wholes` saves memory. None keeps the summaries instead.
+        """
         return None
 
     def shortcut(

@@ -251,7 +251,7 @@ class _FirstMax(Picker):
 
 
 def _slots(plan: Plan) -> dict[str, jax.ShapeDtypeStruct]:
-    """Names each pass's tap numbers by their type, so that targets share what they can."""
+    """Names each pass's tap numbers by their type, so that two platforms' plans share arrays."""
     seen: collections.Counter[str] = collections.Counter()
     slots = {}
     for step in plan.passes:

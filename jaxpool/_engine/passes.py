@@ -15,7 +15,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._engine import passes
 from jaxpool._engine.arrays import replaced, section, sections, select
 from jaxpool._engine.contracts import Target
 from jaxpool._engine.geometry import Dimension
@@ -212,7 +211,7 @@ def route(plan: Plan, target: Target, taps: list[jax.Array], cotangent: jax.Arra
 
     taps = target.fence(taps)
     fenced = target.fence_at("cotangent", plan, cotangent)
-    return passes.backward(plan, target, fenced, spread, cotangent.dtype)[INPUT]
+    return backward(plan, target, fenced, spread, cotangent.dtype)[INPUT]
 
 
 def take(plan: Plan, target: Target, taps: list[jax.Array], x: jax.Array) -> jax.Array:
@@ -229,4 +228,4 @@ def take(plan: Plan, target: Target, taps: list[jax.Array], x: jax.Array) -> jax
         )
         return functools.reduce(lax.add, each)
 
-    return target.fence_at("result", plan, passes.forward(plan, target, x, run)[-1].astype(x.dtype))
+    return target.fence_at("result", plan, forward(plan, target, x, run)[-1].astype(x.dtype))

@@ -34,7 +34,8 @@ class Picker(abc.ABC):
     `operands` are the other arrays that decide the pick, such as a mask. They are not kept.
     """
 
-    lists_boxes: ClassVar[bool] = False  # along axis 0 of its operands, results and record
+    # Whether axis 0 of its operands, results and record lists boxes, which `vmap` then adds to.
+    lists_boxes: ClassVar[bool] = False
 
     @abc.abstractmethod
     def result_type(self, x: jax.Array, operands: PyTree) -> Picked:

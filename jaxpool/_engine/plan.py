@@ -74,7 +74,7 @@ class Kernel(abc.ABC):
     standard_monoids_only: ClassVar[bool] = False  # whether `combine` must be a `Monoid`
     gathers: ClassVar[bool] = False  # whether it reads cells by gathers, and not by slices
     copies: ClassVar[bool] = False  # whether it only pads or crops
-    broadcasts_windows: ClassVar[bool] = False  # whether window arrays may have length 1 throughout
+    broadcasts_windows: ClassVar[bool] = False  # whether one value may stand for all windows
 
     @property
     @abc.abstractmethod
@@ -214,8 +214,8 @@ class Read(NamedTuple):
 class Pass:
     """The making of one array, from reads in scan order. Pass `i` makes array `i + 1`.
 
-    With several `turns`, it reads the array before it joined to its own, and runs that many times.
-    Each turn settles one more level of a tree, and the program holds only one.
+    With several `turns` it runs in a loop, and reads the array before it together with its own last
+    result. Each turn then gets one more level of a tree right.
     """
 
     reads: tuple[Read, ...]

@@ -106,8 +106,8 @@ class Mergeable(abc.ABC, Generic[Summary]):
     ) -> Summary | None:
         """Saves memory in the gradient of a long window. Only `Norm` has it; others return None.
 
-        The backward pass would keep every pass's summaries. This takes those that a pass made, and
-        returns ones that give the same gradient as those that it read, which can then be freed.
+        The backward pass needs each pass's parts and wholes. From the wholes alone, this returns
+        stand-ins for the parts that give the same gradient, so the real parts can be freed early.
         `least(field)` gives each part the field's least finite value over the wholes that hold it.
         """
         return None

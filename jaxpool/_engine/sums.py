@@ -26,7 +26,7 @@ from jaxpool._engine.rounding import divide, per_part
 from jaxpool._engine.staging import checked_for_nan, staged, staged_linear, varying_together
 from jaxpool._engine.types import Count, PyTree, Shape, widened
 
-_Constants: TypeAlias = tuple[Windows, jax.Array | None]  # and each window's divisor
+_Constants: TypeAlias = tuple[Windows, jax.Array | None]  # the windows, and their divisors
 
 
 def window_sum(
@@ -126,8 +126,8 @@ class _Sum:
             back = _Sum(cotangent.shape, wide, self.source_dtype, 1)
             return back.forward(target, (readers, None), scaled(cotangent.astype(wide), reciprocal))
         arrays = target.fence_at("cotangent", plan, cotangent).astype(wide), reciprocal
-        # Each tap scales, since a GPU would write out a product that many taps share. Segments
-        # scale first, or they would gather both the cotangent and the reciprocal.
+        # Each tap multiplies by the reciprocal, since a GPU would write out a product that many
+        # taps share. Segments multiply first, or they would gather both factors.
         first = scaled(*arrays) if plan.passes[-1].reads[0].kernel.broadcasts_windows else arrays
         return passes.backward(plan, target, first, spread, self.source_dtype)[INPUT]
 

@@ -69,9 +69,8 @@ class Scatter(Kernel):
         values = terms(lambda whole: whole)
         computed = terms if jax.tree.leaves(per_window) else None
         if combine is not lax.add:
-            found = self.by_id.scatter(
-                Scattering(SCATTERS[combine], identity, values, *place), computed
-            )
+            scattering = Scattering(SCATTERS[combine], identity, values, *place)
+            found = self.by_id.scatter(scattering, computed)
         elif filler is not None:  # so JAX may differentiate it
             found = self.by_id.add_up(values, *place)
         else:

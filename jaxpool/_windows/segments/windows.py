@@ -36,7 +36,7 @@ class SegmentWindows(Windows):
     Attributes:
         pooled: The pooled axes, in scan order. The lowest gets the segments, and the others leave.
         ids: Each cell's segment, with one axis for each pooled axis, or else with all of x's. Once
-            prepared, they are as `Scatter` takes them.
+            prepared, they have x's axes with the pooled ones merged, and lie from 0 to the count.
     """
 
     pooled: tuple[Dimension, ...] = field(metadata={"static": True})

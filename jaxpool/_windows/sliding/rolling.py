@@ -171,7 +171,7 @@ def _rank_tiles(
         counts, first = counts + block.counts, row & -width
 
         def narrowed(table: jax.Array, candidates: jax.Array, top: jax.Array) -> PyTree:
-            # Where the block has absent cells the top rank falls. So many of them go to its front.
+            # Absent cells in the block lower the top rank. That number of them go to its front.
             new_top = top_rank(table, counts, width)
             at = _column(row ^ (width - 1), top) - (top - new_top)
             backward = select(at >= _column(first, top), _elements(block.keys, at), lowest)
