@@ -31,7 +31,8 @@ def random_boxes(count: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.nda
 def in_jax(pool: Callable[..., jax.Array], mode: str, x: Any, *others: Any) -> Contender:
     """`others` are traced, as they would be in a model."""
     x, others = jax.device_put((x, others))
-    g = normal(jax.eval_shape(pool, x, *others).shape, 2)
+    y = jax.eval_shape(pool, x, *others)
+    g = normal(y.shape, 2).astype(y.dtype)
 
     def train(x: Any, g: jax.Array, *others: Any) -> Any:
         y, pull = jax.vjp(lambda x: pool(x, *others), x)
