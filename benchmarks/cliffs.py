@@ -1,11 +1,13 @@
 """Draws calls as the test generator does, at 10 and at 100 MB, and lists those that cost too much.
 
-No peer runs. Each call is held against itself: in other layouts, and at another size.
+Each call is held against a plain line of JAX, and against itself in other layouts and sizes.
 """
 
 import collections
+import contextlib
 import dataclasses
 import itertools
+import math
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,13 +16,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import jaxpool as jp
+from benchmarks.plain_lines import Plain
 from benchmarks.timing import Contender, compiled, take_turns
-from tests.generator.calls import Call
+from tests.generator.calls import Call, is_float, literal
 from tests.generator.draw_calls import TURNS, draw_call
+from tests.generator.draw_data import chance
 from tests.generator.worker import Worker
 
 SMALL_BYTES = 10**7
 GROWTH = 10
+MOST_OVER_PLAIN = 4
 MOST_OVER_BEST_LAYOUT = 3
 MOST_OVER_COPY_GROWTH = 2
 MOST_SCRATCH = 12  # times the input and the output
@@ -28,6 +34,42 @@ MOST_COMPILE_SECONDS = {"forward": 3, "train": 6}
 LONGEST_GROWN_MILLISECONDS = 300  # a slower call is not tried at the larger size
 LARGEST_GROWN_BYTES = 5 * 10**8  # nor is one that needs more memory
 STALL_SECONDS = 180
+
+
+@dataclasses.dataclass(frozen=True)
+class _InUse(Call):
+    """A call that is then unpooled, or mapped over several sets of windows, or neither."""
+
+    unpooled: bool = False
+    mapped: tuple[str, ...] = ()
+
+    @property
+    def source(self) -> str:
+        text, windows = super().source.removesuffix("[-1]"), self.windows
+        if self.unpooled:
+            keywords = "".join(f", {k}={literal(v)}" for k, v in windows.keywords.items())
+            text = f"jp.unpool({text}, {windows.spelling.partition('(x, ')[2]}, x.shape{keywords})"
+        if self.mapped:
+            sets = (f"jnp.stack([jnp.roll({a}, n) for n in range(4)])" for a in self.mapped)
+            text = f"jax.vmap(lambda {', '.join(self.mapped)}: {text})({', '.join(sets)})"
+        return text
+
+
+def _in_use(call: Call, rng: np.random.Generator) -> Call:
+    """Adds what the generator seldom or never draws: 16 bits, many q, `unpool` and `vmap`."""
+    arrays, options, windows = call.draws[0], call.options, call.windows
+    if is_float(arrays["x"].dtype) and chance(rng, 0.15):
+        arrays = arrays | {"x": arrays["x"].astype(jnp.bfloat16)}
+    if "q" in options and 50 * math.prod(windows.result) < arrays["x"].size:
+        options = options | {"q": tuple(np.linspace(0.02, 0.98, 49).round(2).tolist())}
+    placed = windows.spelling.startswith("jp.{}_pool") and "pad_mode" not in windows.keywords
+    plain = not call.statistic.endswith(("blur", "fold", "indices", "quantile"))
+    mapped = tuple(name for name in ("ids", "starts", "stops") if name in arrays)
+    return _InUse(
+        **vars(call) | {"options": options, "draws": [arrays]},
+        unpooled=placed and plain and chance(rng, 0.25),
+        mapped=mapped if chance(rng, 0.25) else (),
+    )
 
 
 def _tiled(call: Call, times: int) -> Call:
@@ -71,14 +113,14 @@ def _in_other_layouts(call: Call) -> Iterator[Call]:
             yield dataclasses.replace(call, windows=there, draws=[arrays | moved])
 
 
-def _contender(call: Call, mode: str) -> tuple[Contender, int]:
+def _contender(call: Call, mode: str, library: object = jp) -> tuple[Contender, int]:
     """The compiled call, and the bytes of its inputs and outputs."""
     arrays = call.draws[0]
     constants = {name: arrays[name] for name in call.constants}
     traced = jax.device_put({name: x for name, x in arrays.items() if name not in constants})
 
     def forward(traced: Any) -> Any:
-        return call(constants | traced)
+        return call(constants | traced | {"jp": library})
 
     def train(traced: Any, cotangent: jax.Array) -> Any:
         def values(variables: Any) -> jax.Array:
@@ -115,6 +157,10 @@ def _complaints(call: Call, mode: str) -> Iterator[tuple[str, str]]:
         best = layouts[int(np.argmin(others))]
         there = f"{best.draws[0]['x'].shape} with axes={best.windows.axes}"
         yield "layout", f"{own:.1f} ms, and {min(others):.1f} as {there}"
+    with contextlib.suppress(NotImplementedError):  # if there is no such line
+        mine, plain = _milliseconds([ours, _contender(call, mode, Plain())[0]])
+        if mine > MOST_OVER_PLAIN * plain:
+            yield "plain", f"{mine:.1f} ms, and {plain:.1f} in plain JAX"
     if scratch > MOST_SCRATCH * size:
         yield "scratch", f"{scratch / size:.0f} times the input and output"
     if seconds > MOST_COMPILE_SECONDS[mode]:
@@ -130,8 +176,9 @@ def _complaints(call: Call, mode: str) -> Iterator[tuple[str, str]]:
 def examine(seed: int) -> tuple[str, list[tuple[str, str]]] | None:
     """A seed's call as text, and the limits that it breaks; or None if the draw is too large."""
     call = draw_call(seed, large=True)
-    if call.statistic == "spread":  # whose text spells out its shape
+    if call.statistic == "spread":  # whose text spells out its shape; `_in_use` unpools instead
         return None
+    call = _in_use(call, np.random.default_rng(seed))
     times = round(SMALL_BYTES / call.draws[0]["x"].nbytes)
     if times * call.draws[0]["x"].nbytes > 1.3 * SMALL_BYTES or times == 0:
         return None

@@ -44,6 +44,14 @@ def _constant_mask() -> dict[str, Contender]:
     }
 
 
+def _over_ranges(pool: Callable[..., jax.Array]) -> dict[str, Contender]:
+    def loss(x: jax.Array, starts: jax.Array, stops: jax.Array) -> jax.Array:
+        return pool(x, jp.Ranges(starts, stops), axes=0).sum()
+
+    ends = jax.ShapeDtypeStruct((100_000,), np.int32)
+    return {"jaxpool": _compiling(jax.value_and_grad(loss), _floats(100_000, 8), ends, ends)}
+
+
 def _plain_align(x: jax.Array, boxes: jax.Array, images: jax.Array, size: int) -> jax.Array:
     """RoIAlign with 2 samples, as four gathers."""
     steps = (jnp.arange(2 * size) + 0.5) / (2 * size)
@@ -90,5 +98,8 @@ def races() -> Iterator[Race]:
         for window in windows:
             pool = getattr(jp, f"{name}_pool")
             yield race(f"rolling-{name}-{window}", "forward", partial(_rolling, pool, window))
+    yield race("ranges-std", "train", partial(_over_ranges, jp.std_pool))
+    correlation = partial(_over_ranges, lambda x, *w, **axes: jp.corr_pool(x, x * x, *w, **axes))
+    yield race("ranges-corr", "train", correlation)
     yield race("constant-mask", "train", _constant_mask)
     yield race("detection-heads", "train", _detection_heads)

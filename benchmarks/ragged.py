@@ -38,7 +38,7 @@ def _cuts() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     (batch, length, _), rng = SENTENCES, np.random.default_rng(1)
     inner = [np.sort(rng.permutation(length - 1)[: PATCHES - 1] + 1) for _ in range(batch)]
     edges = np.pad(inner, ((0, 0), (1, 1)), constant_values=(0, length)).astype(np.int32)
-    ids = np.int32([np.searchsorted(row, np.arange(length), "right") for row in inner])
+    ids = np.array([np.searchsorted(row, np.arange(length), "right") for row in inner], np.int32)
     return edges[:, :-1, None], edges[:, 1:, None], ids
 
 
@@ -154,7 +154,7 @@ def _contenders(name: str, mode: str) -> dict[str, Contender]:
     found = {"jaxpool": in_jax(ours, mode, x, *places), "plain": in_jax(plain, mode, x, *places)}
     # JAX shares a gradient among equal maxima, and rounds a quantile's rank in float32.
     tolerance = 1e-2 if x.dtype.itemsize < 4 else 1e-3
-    assert_same(*(each.call() for each in found.values()), tolerance, share=0.999)
+    assert_same(found["jaxpool"].call(), found["plain"].call(), tolerance, share=0.999)
     return found
 
 

@@ -24,9 +24,13 @@ _LOOPS = {
     "shortest_tile": 2,
     "constant_counts": 4,
     "longest_run": 8,
+    "few_places": 2,
+    "mapped_elements": 20,
+    "sorted_ranks": 2,
     "flat_elements": 60,
 }
 _CPU_ONLY = {
+    "float64_row": 1,
     "keys_at_once": 8,
     "sorted_keys_at_once": 40,
     "segment_block": 2,

@@ -59,7 +59,7 @@ def test_unpooling_scatters_only_32_bit_integers():
 @pytest.mark.parametrize(
     ("kind", "name", "most"),
     [
-        *(("segments", *pair) for pair in {"avg": 12, "std": 25, "softmax": 25}.items()),
+        *(("segments", *pair) for pair in {"avg": 18, "std": 25, "softmax": 25}.items()),
         *(("ranges", *pair) for pair in {"avg": 200, "max": 200, "std": 400}.items()),
     ],
 )
@@ -81,3 +81,24 @@ def test_uneven_bins_with_channels_first_take_a_kernel_for_each_axis():
     """As one kernel, their reads don't coalesce, and an H100 takes twenty times as long."""
     w = Workload("", "adaptive_avg", (16, 45, 61, 48), size=6, layout="first")
     assert traffic.of_workload(w, "forward", jax_pools.ours(w)).kernels >= 2
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+@pytest.mark.parametrize("pool", [jp.std_pool, jp.gem_pool, jp.logsumexp_pool])
+def test_a_whole_axis_is_read_about_once(pool, axis):
+    x, most = jax.ShapeDtypeStruct((64, 500, 300), "float32"), 1.1
+    most = 2.1 if (pool, axis) == (jp.std_pool, 1) else most
+    assert traffic.count(partial(pool, window=None, axes=axis), x).over_least <= most
+
+
+def test_a_running_mean_moves_few_bytes():
+    specs = jax.ShapeDtypeStruct((64, 1024, 256), "float32"), jax.ShapeDtypeStruct((1024,), "int32")
+    found = traffic.count(lambda x, stops: jp.avg_pool(x, jp.Ranges(0, stops), axes=1), *specs)
+    assert found.over_least <= 4
+
+
+def test_segments_scatter_their_cells_in_float32():
+    """Only the partial sums of crowded segments add in float64, and those are few."""
+    specs = jax.ShapeDtypeStruct((100_000, 8), "float32"), jax.ShapeDtypeStruct((100_000,), "int32")
+    text = traffic.compile_for_h100(partial(jp.segment_sum_pool, count=9000), *specs).as_text()
+    assert max(map(int, re.findall(r"f64\[(\d+)", text))) < 2000

@@ -63,6 +63,7 @@ def logsumexp_pool(
     geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
     windows = parse_windows(x.shape, window, *geometry)
     parameter = parse_parameter("temperature", temperature, x.shape, windows.axes)
+    parameter = None if isinstance(temperature, int | float) and temperature == 1 else parameter
     return check_and_pool(
         "logsumexp_pool", LogSumExp(), x, windows, where, empty, min_count, parameter=parameter
     )

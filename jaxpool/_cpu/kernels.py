@@ -247,7 +247,22 @@ def _padded_once(x: jax.Array, moves: list[Spans]) -> list[jax.Array]:
 
 @dataclass(frozen=True)
 class CpuBlocks(_TunedSpread, AccurateBlocks):
-    pass
+    """`fold` first moves the last `moved` axes to the front, so that it reduces along rows."""
+
+    moved: int = field(default=0, kw_only=True)
+
+    def fold(self, work: Fold[T]) -> T:
+        if not self.moved:
+            return super().fold(work)
+
+        def rolled(places: int, x: jax.Array) -> jax.Array:
+            return written_out(x.transpose(np.roll(range(x.ndim), places))) if x.ndim else x
+
+        sweeps = tuple(dataclasses.replace(s, axis=s.axis + self.moved) for s in self.sweeps)
+        cells, arrays = jax.tree.map(partial(rolled, self.moved), (work.cells, work.per_window))
+        work = work._replace(cells=cells, per_window=arrays)
+        found = AccurateBlocks(sweeps, target=self.target).fold(work)
+        return jax.tree.map(partial(rolled, -self.moved), found)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
-"""Faster ways to scatter by id, and to rank segments that many rows share."""
+"""Faster ways to scatter by id, to take ranges as segments, and to rank shared segments."""
 
+import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, cast
 
@@ -25,59 +27,88 @@ from jaxpool._engine.arrays import (
     take_along,
 )
 from jaxpool._engine.by_id import ById, Scattering
-from jaxpool._engine.contracts import Ranks
+from jaxpool._engine.contracts import Problem, Ranks, Target
 from jaxpool._engine.geometry import ceil_div
 from jaxpool._engine.plan import Fold
-from jaxpool._engine.types import PyTree
+from jaxpool._engine.types import PyTree, T
+from jaxpool._windows.ranges.windows import RangeWindows
 from jaxpool._windows.ranking import by_bisection, from_ranked_keys, key_limits, to_keys
 from jaxpool._windows.segments.scatter import SCATTERS, Scatter
-from jaxpool._windows.segments.windows import SegmentRanking
+from jaxpool._windows.segments.windows import SegmentRanking, SegmentWindows
 
 _FEW_STEPS = 4  # for which a loop is not worth its time to compile
+_LONG_RANGE = 16  # cells, on average
 _CACHE_LINE = 32  # elements, which a step reads from each row at least
 
 
 class ByIdInSteps(ById):
     def scatter(self, work: Scattering, terms: Terms | None = None) -> jax.Array:
+        """Scatters about `scattered_at_once` values in each step of a loop.
+
+        XLA:CPU would first write out all the values, if it has to compute them, to convert them, or
+        to bring their axis to the front. That last pays where short rows share their ids.
+        """
         if self.target.sharding != "none":
             return super().scatter(work)
-        return scatter_in_steps(limits_of(self.target).scattered_at_once, work, terms)
+        scatter, start, values, ids, axis, count, widen = work
+        widen, limits = widen or for_atomics(values.dtype), limits_of(self.target)
+        values = jnp.broadcast_to(values, lax.broadcast_shapes(values.shape, ids.shape))
+        shape, length, row = values.shape, values.shape[axis], math.prod(values.shape[axis + 1 :])
+        moved = math.prod(ids.shape[:axis]) == 1 < math.prod(shape[:axis]) and row < limits.vector
+        front, flat = 0 if moved else axis, work.fits_flat(self.target)
+        to_front = partial(jnp.moveaxis, source=axis, destination=front)
+        totals = to_front(jnp.full_like(values, start, shape=replaced(shape, axis, count)))
+        if not (terms or widen or moved) or values.size <= _FEW_STEPS * limits.scattered_at_once:
+            ids, values = to_front(ids), to_front(values)
+            whole = Scattering(scatter, totals, values, ids, front, count, widen)
+            return jnp.moveaxis(super().scatter(whole), front, axis)
+
+        shortest = ceil_div(_CACHE_LINE, row)
+        turns = ceil_div(length, max(limits.scattered_at_once * length // values.size, shortest))
+        rows, widen = ceil_div(length, turns), widen or (lambda x: x)
+
+        def step(number: jax.Array, totals: jax.Array) -> jax.Array:
+            first = number * rows
+            start = lax.min(first, np.int32(length - rows))  # so the last step may repeat some rows
+            cut = partial(jax.tree.map, partial(dynamic_section, axis, start, rows))
+            fresh = positions(ids.ndim, axis, rows) >= first - start
+            some = terms(cut) if terms else cut(values)
+            some = to_front(jnp.broadcast_to(some, replaced(shape, axis, rows)))
+            at = to_front(select(fresh, cut(ids), count))
+            return scatter_along(scatter, totals, at, widen(some), front, flat=flat)
+
+        totals = lax.fori_loop(np.int32(0), np.int32(turns), step, widen(totals))
+        return jnp.moveaxis(totals.astype(values.dtype), front, axis)
 
 
-def scatter_in_steps(at_once: int, work: Scattering, terms: Terms | None = None) -> jax.Array:
-    """Scatters about `at_once` values in each step of a loop.
+def as_segments_if_disjoint(
+    target: Target, solve: Callable[[Problem], T], problem: Problem, ranges: RangeWindows
+) -> T:
+    """Ranges that turn out not to overlap are segments, whose ids follow from the ends alone."""
+    (axis, length, count), starts = dataclasses.astuple(ranges.dimension), ranges.starts
 
-    XLA:CPU would first write out all the values, if it has to compute them, to convert them, or to
-    bring their axis to the front.
-    """
-    scatter, identity, values, ids, axis, count, widen = work
-    widen = widen or for_atomics(values.dtype)
-    values = jnp.broadcast_to(values, lax.broadcast_shapes(values.shape, ids.shape))
-    shape, length = values.shape, values.shape[axis]
-    moved = math.prod(ids.shape[:axis]) == 1 < math.prod(shape[:axis])
-    front = 0 if moved else axis
-    to_front = partial(jnp.moveaxis, source=axis, destination=front)
-    if not (terms or widen or moved) or values.size <= _FEW_STEPS * at_once:
-        ids, values = to_front(ids), to_front(values)
-        totals = scatter_into(scatter, identity, values, ids, front, count, widen)
-        return jnp.moveaxis(totals, front, axis)
+    # A tree reads a few ranges quickly, and a merge would take too long to compile twice.
+    pays = problem.cotangent is not None or length <= _LONG_RANGE * count
+    if not pays or 2 * count > length or problem.algebra.arrays > 1 or ranges.one_start:
+        return solve(problem)
 
-    shortest = ceil_div(_CACHE_LINE, math.prod(shape[axis + 1 :]))
-    turns = ceil_div(length, max(at_once * length // values.size, shortest))
-    rows, widen = ceil_div(length, turns), widen or (lambda x: x)
+    # Each cell gets the sum of the numbers of its ranges, counted from 1.
+    numbers = jnp.broadcast_to(1 + positions(starts.ndim, axis, count), starts.shape)
+    pairs = (numbers, -numbers), (starts, ranges.stops)
+    steps, ends = (jnp.concatenate(pair, axis) for pair in pairs)
+    steps = ById(target).scatter(Scattering(lax.scatter_add, 0, steps, ends, axis, length))
+    held = lax.cumsum(steps, axis)
 
-    def step(number: jax.Array, totals: jax.Array) -> jax.Array:
-        first = number * rows
-        start = lax.min(first, np.int32(length - rows))  # so the last step may repeat some rows
-        cut = partial(jax.tree.map, partial(dynamic_section, axis, start, rows))
-        fresh = positions(ids.ndim, axis, rows) >= first - start
-        some = jnp.broadcast_to(terms(cut) if terms else cut(values), replaced(shape, axis, rows))
-        at = to_front(select(fresh, cut(ids), count))
-        return scatter_along(scatter, totals, at, widen(to_front(some)), front)
+    def disjoint() -> jax.Array:
+        sizes = ranges.stops - starts
+        fits = sizes.sum(axis, np.float32) <= 1.5 * length  # or the exact sum might wrap round
+        return (fits & (sizes.sum(axis) == (held != 0).sum(axis))).all()
 
-    totals = to_front(jnp.full_like(values, identity, shape=replaced(shape, axis, count)))
-    totals = lax.fori_loop(np.int32(0), np.int32(turns), step, widen(totals))
-    return jnp.moveaxis(totals.astype(values.dtype), front, axis)
+    def as_segments() -> T:
+        segments = SegmentWindows(ranges.dimensions, select(held != 0, held - 1, count))
+        return solve(dataclasses.replace(problem, windows=segments))
+
+    return target.shortcut(disjoint, as_segments, partial(solve, problem))
 
 
 class _Blocks(NamedTuple):

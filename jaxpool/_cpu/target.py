@@ -9,6 +9,7 @@ from functools import partial
 
 import jax
 from jax import lax
+from jax.custom_batching import custom_vmap
 from jax.export import is_symbolic_dim
 
 from jaxpool._cpu.kernels import (
@@ -22,7 +23,7 @@ from jaxpool._cpu.kernels import (
     PaddedSlices,
     least_finite,
 )
-from jaxpool._cpu.segments import ByIdInSteps, SortedSegments
+from jaxpool._cpu.segments import ByIdInSteps, SortedSegments, as_segments_if_disjoint
 from jaxpool._cpu.sliding import (
     FillingInPieces,
     RollingInGroups,
@@ -39,6 +40,7 @@ from jaxpool._engine.plan import INPUT, Kernel, Plan, Visit
 from jaxpool._engine.rounding import written_out
 from jaxpool._engine.types import PyTree, T
 from jaxpool._windows.kernels import Copy, Slices
+from jaxpool._windows.ranges.windows import RangeWindows
 from jaxpool._windows.rule import Rule, Split, split, tile
 from jaxpool._windows.sliding.windows import SlidingWindows
 
@@ -59,7 +61,9 @@ class CpuTarget(Target):
         return self.fence(arrays) if _needs_fence(place, plan, limits_of(self)) else arrays
 
     def rewrite(self, problem: Problem, solve: Callable[[Problem], T]) -> T:
-        sliding = isinstance(problem.windows, SlidingWindows)
+        windows, sliding = problem.windows, isinstance(problem.windows, SlidingWindows)
+        if isinstance(windows, RangeWindows) and self.sharding == "none":
+            return as_segments_if_disjoint(self, solve, problem, windows)
         if not (self.one_device and sliding and is_static(problem.shape)):
             return solve(problem)
         if problem.derivative_in and not problem.derivative_in & {"weights", "parameter"}:
@@ -99,7 +103,18 @@ class CpuTarget(Target):
         self, applies: Callable[[], jax.Array], quick: Callable[[], T], general: Callable[[], T]
     ) -> T:
         """Branches with `lax.cond`, unless shards would have to agree on the branch."""
-        return lax.cond(applies(), quick, general) if self.sharding == "none" else general()
+        if self.sharding != "none":
+            return general()
+        return lax.cond(_in_every_example(applies()), quick, general)
+
+
+@custom_vmap
+def _in_every_example(flag: jax.Array) -> jax.Array:
+    """One flag for a whole `vmap`. With a flag for each example, both branches would run."""
+    return flag
+
+
+_in_every_example.def_vmap(lambda size, mapped, flags: (_in_every_example(flags.all()), False))
 
 
 def _needs_fence(place: Place, plan: Plan, limits: CpuThresholds) -> bool:
@@ -167,8 +182,13 @@ class ForVectors(Rule):
         compares_vectors = algebra.idempotent and self._vectorises(sweep.axis, source)
         if few_blocks and tile(sweep) < limits.shortest_tile and not compares_vectors:
             native = algebra.monoid and (algebra.idempotent or sweep.window <= limits.longest_run)
+            # A first maximum and a deviation take enough folds to repay moving a few channels.
+            row = self.builder.elements_after(source, sweep.axis)
+            few = row != 1 and not self._vectorises(sweep.axis, source)
+            pays = few and (algebra.ordered or algebra.arrays > 3)
+            moved = len(self.builder.shape) - 1 - sweep.axis if pays else 0
             if self.target.one_device:
-                return CpuBlocks(sweeps, native, limits=limits, target=self.target)
+                return CpuBlocks(sweeps, native, limits=limits, target=self.target, moved=moved)
             return AccurateBlocks(sweeps, native, target=self.target)
         if sweep.stride == 1 and not algebra.idempotent:
             return split(sweep, _cheapest_split(sweep.window, limits)[1], idempotent=False)

@@ -40,6 +40,9 @@ class CpuThresholds(Thresholds):
     split_pieces: int = 9
     pass_cost: int = 6
     unrolled_levels: int | None = 3
+    few_places: int = 12
+    float64_row: int = 24
+    mapped_elements: int = 2**16
     nodes_at_once: int = 1
     int16_turns: int = 2**15
 
@@ -61,7 +64,7 @@ class CpuThresholds(Thresholds):
     keys_at_once: int = 2**14
     sorted_keys_at_once: int = 2**18
     segment_block: int = 16
-    scattered_at_once: int = 2**20
+    scattered_at_once: int = 2**17
     unpool_tile: int = 27
 
 

@@ -249,10 +249,13 @@ def scatter_along(
     flat: bool = False,
 ) -> jax.Array:
     """Runs a lax scatter of values into x. A position past the axis is dropped."""
-    if flat:
-        places = jnp.where(at < x.shape[axis], _flattened(at, x.shape, axis), x.size)
-        numbers = lax.ScatterDimensionNumbers((), (0,), (0,))
-        return scatter(x.ravel(), places[..., None], values, numbers, mode="drop").reshape(x.shape)
+    if flat and values.size:  # in just this form, XLA:CPU doesn't copy the values first
+        listed = 1 + max(a for a, n in enumerate(at.shape) if a == axis or n != 1)
+        rows, at = math.prod(x.shape[:listed]), at.reshape(at.shape[:listed])
+        places = jnp.where(at < x.shape[axis], _flattened(at, x.shape[:listed], axis), rows)
+        operands = x.reshape(rows, -1), places.reshape(-1, 1), values.reshape(places.size, 1, -1)
+        numbers = lax.ScatterDimensionNumbers((1, 2), (), (0,))
+        return scatter(*operands, numbers, mode="drop").reshape(x.shape)
     shared = tuple(a for a in range(x.ndim) if a != axis and at.shape[a] == 1)
     listed = [a for a in range(x.ndim) if a not in shared]
     batch = tuple(a for a in listed if a != axis)
@@ -264,21 +267,24 @@ def scatter_along(
 
 def scatter_into(
     scatter: Callable[..., jax.Array],
-    identity: PyTree,
+    start: ArrayLike,
     values: jax.Array,
     ids: jax.Array,
     axis: int,
     count: int,
     widen: Widen = None,
+    *,
+    flat: bool = False,
 ) -> jax.Array:
     """Combines the values that share an id into `count` places. Greater ids are dropped.
 
-    `widen` converts them to the dtype in which they combine.
+    The places hold `start` at first. `widen` converts to the dtype in which the values combine.
     """
     widen = widen or for_atomics(values.dtype) or (lambda x: x)
     values = jnp.broadcast_to(values, lax.broadcast_shapes(values.shape, ids.shape))
-    totals = jnp.full_like(values, identity, shape=replaced(values.shape, axis, count))
-    return scatter_along(scatter, widen(totals), ids, widen(values), axis).astype(values.dtype)
+    totals = jnp.full_like(values, start, shape=replaced(values.shape, axis, count))
+    totals = scatter_along(scatter, widen(totals), ids, widen(values), axis, flat=flat)
+    return totals.astype(values.dtype)
 
 
 def for_atomics(dtype: np.dtype) -> Widen:

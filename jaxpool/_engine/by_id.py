@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.export import is_symbolic_dim
+from jax.typing import ArrayLike
 
 from jaxpool._engine.arrays import (
     Terms,
@@ -22,30 +23,34 @@ from jaxpool._engine.arrays import (
     below,
     positions,
     replaced,
-    scatter_along,
     scatter_into,
+    section,
     select,
     take_along,
 )
-from jaxpool._engine.contracts import Target, may_drift
-from jaxpool._engine.geometry import ceil_div
+from jaxpool._engine.contracts import Target, indexes_flat, may_drift
+from jaxpool._engine.geometry import at_most, ceil_div
 from jaxpool._engine.staging import staged_linear
 from jaxpool._engine.types import Array, PyTree, is_float, widened
 
 _FAN_IN = 8
-_FEWER_SLOTS = 4  # than values, if every run of values is to get its own slots
 
 
 class Scattering(NamedTuple):
     """The arguments of `scatter_into`."""
 
     scatter: Callable[..., jax.Array]
-    identity: PyTree
+    start: ArrayLike
     values: jax.Array
     ids: jax.Array
     axis: int
     places: int
     widen: Widen = None
+
+    def fits_flat(self, target: Target) -> bool:
+        shape = lax.broadcast_shapes(self.values.shape, self.ids.shape)
+        totals = replaced(shape, self.axis, self.places)
+        return indexes_flat(target, shape) and indexes_flat(target, totals)
 
 
 def in_double_precision(x: jax.Array) -> jax.Array:
@@ -58,15 +63,18 @@ def in_double_precision(x: jax.Array) -> jax.Array:
 class ById:
     """`add_up` and `take` are each other's transposes, so the sums of neither mode drift.
 
-    An id past the last place is dropped by the one, and reads 0 in the other.
+    An id past the last place is dropped by the one, and reads 0 in the other. A place is *crowded*
+    if more than `longest_run` values share it. With `often_crowded`, as the nodes of a tree are,
+    the sums add in float64 where they can, and don't deal those values over slots.
     """
 
     target: Target
+    often_crowded: bool = False
 
     def add_up(self, values: jax.Array, ids: jax.Array, axis: int, count: int) -> jax.Array:
         values = jnp.broadcast_to(values, lax.broadcast_shapes(values.shape, ids.shape))
         y = jax.ShapeDtypeStruct(replaced(values.shape, axis, count), values.dtype)
-        pair = partial(_add_up, axis, count), partial(_take, axis)
+        pair = partial(self._add_up, axis, count), partial(_take, axis)
         return staged_linear("add_by_id", *pair, self.target, y, ids, values)
 
     def take(self, x: jax.Array, ids: Array, axis: int) -> jax.Array:
@@ -76,12 +84,12 @@ class ById:
         shape = lax.broadcast_shapes(replaced(x.shape, axis, 1), ids.shape)
         y = jax.ShapeDtypeStruct(shape, x.dtype)
         x = jnp.broadcast_to(x, replaced(shape, axis, count))
-        pair = partial(_take, axis), partial(_add_up, axis, count)
+        pair = partial(_take, axis), partial(self._add_up, axis, count)
         return staged_linear("take_by_id", *pair, self.target, y, ids, x)
 
     def scatter(self, work: Scattering, terms: Terms | None = None) -> jax.Array:
         """Runs one scatter. With `terms`, a platform may compute a few of its values at a time."""
-        return scatter_into(*work)
+        return scatter_into(*work, flat=work.fits_flat(self.target))
 
     def scatter_sum(
         self, values: jax.Array, ids: jax.Array, axis: int, count: int, terms: Terms | None = None
@@ -91,61 +99,72 @@ class ById:
         It never adds more than about `longest_run` values in a row in float32.
         """
         values = jnp.broadcast_to(values, lax.broadcast_shapes(values.shape, ids.shape))
-        length, longest_run = ids.shape[axis], self.target.thresholds.longest_run
-
-        def scatter(ids: jax.Array, count: int, widen: Widen = None) -> jax.Array:
-            work = Scattering(lax.scatter_add, 0, values, ids, axis, count, widen)
-            return self.scatter(work, terms)
-
-        def crowded() -> jax.Array:
-            if self.target.adds_in_float64:
-                return scatter(ids, count, in_double_precision)
-            return self._through_slots(values, ids, sizes, axis)
-
-        if not is_float(values.dtype) or not may_drift(self.target, length):
-            return scatter(ids, count)
-        if isinstance(length * count, int) and _FEWER_SLOTS * count <= longest_run:
+        target, length, limits = self.target, ids.shape[axis], self.target.thresholds
+        work = Scattering(lax.scatter_add, 0, values, ids, axis, count)
+        plainly = partial(self.scatter, work, terms)
+        in_float64 = partial(self.scatter, work._replace(widen=in_double_precision), terms)
+        if not is_float(values.dtype) or not may_drift(target, length):
+            return plainly()
+        # Where the places outnumber the values, it is worth counting those first.
+        prefers_float64 = target.adds_in_float64 and self.often_crowded
+        if prefers_float64 and not (isinstance(length, int) and length < count):
+            return in_float64()
+        if isinstance(length, int) and at_most(count, limits.few_places):
             # There are so few places that each run of values can have its own.
-            runs, run = ceil_div(length, longest_run), positions(ids.ndim, axis, length)
-            run = lax.div(run, np.int32(longest_run))
-            totals = scatter(select(ids < count, ids + run * count, runs * count), runs * count)
+            runs, run = ceil_div(length, limits.longest_run), positions(ids.ndim, axis, length)
+            run = lax.div(run, np.int32(limits.longest_run))
+            at = select(ids < count, ids + run * count, runs * count)
+            totals = self.scatter(work._replace(ids=at, places=runs * count), terms)
             return totals.reshape(replaced(totals.shape, axis, runs, count)).sum(axis)
-        sizes = scatter_into(lax.scatter_add, 0, jnp.ones_like(ids, np.int32), ids, axis, count)
-        uncrowded = partial(scatter, ids, count)
-        return self.target.shortcut(lambda: sizes.max() <= longest_run, uncrowded, crowded)
+        sizes = self.sizes(ids, axis, count)
+        row = math.prod(n for n, own in zip(values.shape, ids.shape, strict=True) if own == 1)
+        narrow = prefers_float64 or (target.adds_in_float64 and at_most(row, limits.float64_row))
+        crowded = in_float64 if narrow else partial(self._by_slots, work, terms, sizes)
+        if isinstance(length, int) and at_most(count * limits.longest_run, length):
+            return crowded()
+        return target.shortcut(lambda: sizes.max() <= limits.longest_run, plainly, crowded)
 
-    def _through_slots(
-        self, values: jax.Array, ids: jax.Array, sizes: jax.Array, axis: int
-    ) -> jax.Array:
-        """Deals the values of each crowded place over slots of its own, and then adds those up."""
-        longest_run = self.target.thresholds.longest_run
-        count, length, share = sizes.shape[axis], ids.shape[axis], max(longest_run // 4, 1)
+    def sizes(self, ids: jax.Array, axis: int, count: int) -> jax.Array:
+        """How many ids name each place."""
+        ones = jnp.ones_like(ids, np.int32)
+        return self.scatter(Scattering(lax.scatter_add, 0, ones, ids, axis, count))
+
+    def _add_up(self, axis: int, count: int, target: Target, ids: PyTree, x: PyTree) -> jax.Array:
+        return target.tuned(ById, self.often_crowded).scatter_sum(x, ids, axis, count)
+
+    def _by_slots(self, work: Scattering, terms: Terms | None, sizes: jax.Array) -> jax.Array:
+        """Deals the values of each crowded place over slots of its own, and then adds those up.
+
+        The slots lie after the places, so one scatter in float32 takes all the values.
+        """
+        (*_, ids, axis, count, _), longest_run = work, self.target.thresholds.longest_run
+        length, share = ids.shape[axis], max(longest_run // 2, 1)
         slot_count = length // share + 1
         no_place, no_slot = (jnp.asarray(n).astype(ids.dtype) for n in (count, slot_count))
         slots = select(sizes > longest_run, sizes // share, 0).astype(ids.dtype)
-        own = select(ids < no_place, take_along(slots, ids, axis), 0)
-        first = select(own > 0, take_along(lax.cumsum(slots, axis), ids, axis) - own, no_slot)
-        dealt = first + lax.rem(_shuffled(ids.ndim, axis, length).astype(ids.dtype), own.clip(1))
+        firsts = lax.cumsum(slots, axis) - slots
+        rows = select(slots > 0, no_place + firsts, positions(ids.ndim, axis, count, ids.dtype))
+        chance = _shuffled(ids.ndim, axis, length) * take_along(slots, ids, axis).astype(np.float32)
+        dealt = take_along(rows, ids, axis) + chance.astype(ids.dtype)
+        dealt = select(ids < no_place, dealt, no_place + no_slot)
+        both = self.scatter(work._replace(ids=dealt, places=count + slot_count), terms)
 
-        partial = scatter_into(lax.scatter_add, 0, values, dealt, axis, slot_count)
-        owners = lax.cummax(scatter_into(lax.scatter_max, -1, ids, first, axis, slot_count), axis)
-        partial = _add_up_runs(partial, owners, axis)
-        at = positions(ids.ndim, axis, slot_count)
-        heads = (owners >= 0) & ((at == 0) | (owners != take_along(owners, at - 1, axis)))
-
-        totals = scatter_into(
-            lax.scatter_add, 0, values, select(own == 0, ids, no_place), axis, count
-        )
-        return scatter_along(
-            lax.scatter_add, totals, select(heads, owners, no_place), partial, axis
-        )
+        heads = select(slots > 0, firsts, no_slot)
+        heads = lax.cummax(scatter_into(lax.scatter_max, 0, firsts, heads, axis, slot_count), axis)
+        parts = section(both, axis, count, slot_count, 0)
+        if self.target.adds_in_float64:
+            adding = Scattering(lax.scatter_add, 0, parts, heads, axis, slot_count)
+            parts = self.scatter(adding._replace(widen=in_double_precision))
+        else:
+            parts = _add_up_runs(parts, heads, axis)
+        return select(slots > 0, take_along(parts, firsts, axis), section(both, axis, 0, count, 0))
 
 
 def _shuffled(ndim: int, axis: int, length: int) -> jax.Array:
-    """A hash of each position, so that no regular pattern of ids crowds one slot."""
+    """A hash of each position, from 0 up to 1, so that no regular pattern of ids crowds a slot."""
     bits, golden = positions(ndim, axis, length, np.uint32), np.uint32(0x9E3779B9)
     bits *= golden
-    return ((bits ^ (bits >> 15)) * golden) >> 1
+    return (((bits ^ (bits >> 15)) * golden) >> 10).astype(np.float32) * 2.0**-22
 
 
 def _add_up_runs(values: jax.Array, owners: jax.Array, axis: int) -> jax.Array:
@@ -162,10 +181,6 @@ def _add_up_runs(values: jax.Array, owners: jax.Array, axis: int) -> jax.Array:
 
     steps = 9 if is_symbolic_dim(length) else math.ceil(math.log(length, _FAN_IN) + 1e-9)
     return lax.scan(step, values, jnp.asarray(_FAN_IN ** np.arange(steps), np.int32))[0]
-
-
-def _add_up(axis: int, count: int, target: Target, ids: jax.Array, values: jax.Array) -> jax.Array:
-    return target.tuned(ById).scatter_sum(values, ids, axis, count)
 
 
 def _take(axis: int, target: Target, ids: jax.Array, x: jax.Array) -> jax.Array:

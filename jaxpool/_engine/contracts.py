@@ -60,6 +60,10 @@ class Ranking(abc.ABC):
     def route(self, taps: list[jax.Array], cotangents: list[jax.Array], shape: Shape) -> jax.Array:
         """The gradient of an input of this shape: each cotangent goes to its tap's cell."""
 
+    def for_quantiles(self, count: int) -> "Ranking":
+        """The ranking to `vmap` over this many sets of ranks. It numbers the taps alike."""
+        return self
+
 
 class Windows(abc.ABC):
     """The windows of one call: a frozen pytree, whose leaves are its ids, lengths or ends.
@@ -69,6 +73,10 @@ class Windows(abc.ABC):
     """
 
     exchanges_halos: ClassVar[bool] = False  # whether a sharded pooled axis is never gathered
+    # Whether a maximum's gradient goes straight to its index, and not back through the passes.
+    routes_by_index: ClassVar[bool] = False
+    # Whether the cells are scattered, which under `vmap` would copy them for each set of windows.
+    scatters: ClassVar[bool] = False
 
     @property
     @abc.abstractmethod
@@ -180,7 +188,7 @@ class Problem:
     Attributes:
         windows: The windows.
         algebra: How their cells combine.
-        cells: Arrays with a value for each cell. The first is the input.
+        cells: Arrays with a value for each cell. The first is the input, or just its type.
         mask: Which cells are present, unless all are.
         neutral: A value that changes no window's result, such as 0 for a sum, if there is one.
         per_window: Arrays with a value for each window.
@@ -232,8 +240,8 @@ class Target:
         on_cpu: The target to use instead, if the program turns out to be for a CPU.
         portable: Whether pools trace straight to plain operations, and not to a staged one.
         reduce_window: Whether a pass with a standard monoid may be a `lax.reduce_window`.
-        variadic_argmax: Whether one reduction finds a maximum and its tap together. It reads
-            the input once, which then needs no pin.
+        variadic_reduce: Whether one reduction may carry several values, such as a maximum and
+            its tap. It reads the input once, which then needs no pin.
         divides_roughly: Whether a float32 quotient may be off by a bit or two, as CUDA's is.
         adds_in_float64: Whether a long sum may add in float64. Lowering turns this off for an
             exported program, and for every platform but the CPU and CUDA.
@@ -248,12 +256,12 @@ class Target:
 
     name: str
     rule: type | None = None
-    thresholds: Thresholds = field(default_factory=Thresholds)
+    thresholds: Thresholds = field(default_factory=Thresholds, hash=False)
     subclasses: tuple[type, ...] = ()
     on_cpu: "Target | None" = None
     portable: bool = False
     reduce_window: bool = True
-    variadic_argmax: bool = False
+    variadic_reduce: bool = False
     divides_roughly: bool = False
     adds_in_float64: bool = False
     drops_nan: frozenset[str] = frozenset()
@@ -280,7 +288,9 @@ class Target:
         """
         if self.keeps_barriers:
             return lax.optimization_barrier(x)
-        return through_a_branch(x) if self.sharding == "automatic" else written_out(x)
+        if self.sharding == "automatic":
+            return through_a_branch(x)
+        return written_out(x if self.portable else lax.optimization_barrier(x))
 
     def fence(self, arrays: T, *, together: bool = False) -> T:
         """The same arrays, which XLA may not compute again inside each loop that reads them.
@@ -351,5 +361,5 @@ class _Accelerator(Target):
 PLAIN = Target("plain", portable=True, drops_nan=_REDUCE)
 SLICES = Target("slices", portable=True, reduce_window=False, drops_nan=_REDUCE)
 ACCELERATOR = _Accelerator(
-    "accelerator", variadic_argmax=True, divides_roughly=True, adds_in_float64=True
+    "accelerator", variadic_reduce=True, divides_roughly=True, adds_in_float64=True
 )

@@ -1,7 +1,7 @@
 """The first-max rule, which every maximum, minimum and index goes through.
 
 A window's winner is its first best cell in scan order. NaN beats every number, and absent cells
-never win. The backward pass needs only each winner's tap number, in each pass of the plan.
+never win. The backward pass needs only each winner's tap number in each pass, or else its index.
 
 Masks here have x's lengths on the pooled axes, and broadcast on the others.
 """
@@ -19,6 +19,7 @@ from jax import lax
 
 from jaxpool._engine import passes
 from jaxpool._engine.arrays import flat_positions, select
+from jaxpool._engine.by_id import ById
 from jaxpool._engine.contracts import Problem, Target, Windows
 from jaxpool._engine.passes import first_tap, least_label, no_winner, numbered
 from jaxpool._engine.picking import Picked, Picker, pick_cells
@@ -65,7 +66,7 @@ def best_values(sources: Sources, greatest: bool, target: Target) -> jax.Array:
 
 def takes_one_reduction(step: Pass, target: Target) -> bool:
     """Whether `first_best` reads each cell once. If not, the cells must be pinned."""
-    return target.variadic_argmax and not step.reads[0].kernel.standard_monoids_only
+    return target.variadic_reduce and not step.reads[0].kernel.standard_monoids_only
 
 
 def first_best(
@@ -76,7 +77,9 @@ def first_best(
     find = _by_one_reduction if together else partial(_by_two_reductions, target)
     values, taps, indices = find(step, sources, greatest, by_index)
     some_empty = step.may_be_empty or any(cells.present is not None for _, cells in sources)
-    return Candidates(values, taps != no_winner(taps.dtype) if some_empty else None, indices), taps
+    label = taps if indices is None else indices
+    present = label != no_winner(label.dtype) if some_empty else None
+    return Candidates(values, present, indices), taps
 
 
 def _by_one_reduction(step: Pass, sources: Sources, greatest: bool, by_index: bool) -> PyTree:
@@ -144,7 +147,8 @@ def first_max(
 
     With no cell, the value is the dtype's other limit and the index is -1.
     """
-    return pick_cells(_FirstMax(windows, greatest, with_indices, x.shape, x.dtype), target, x, mask)
+    picker = _FirstMaxByIndex if windows.routes_by_index else _FirstMax
+    return pick_cells(picker(windows, greatest, with_indices, x.shape, x.dtype), target, x, mask)
 
 
 @jax.tree_util.register_dataclass
@@ -187,10 +191,11 @@ class _FirstMax(Picker):
             taps = {}
 
             def run(number: int, step: Pass, sources: Sources) -> Candidates:
-                winners, taps[number] = first_best(step, sources, self.greatest, by_index, target)
+                winners, found = first_best(step, sources, self.greatest, by_index, target)
+                taps[number] = found if step.turns == 1 else None  # which can't leave a loop
                 return winners
 
-            values, _, indices = passes.forward(plan, target, cells, run, saves_arrays=True)[-1]
+            values, _, indices = passes.forward(plan, target, cells, run)[-1]
             return values, indices if self.with_indices else None, list(taps.values())
 
         plan, has_indices = self._plan(target), self.with_indices or by_index
@@ -248,6 +253,43 @@ class _FirstMax(Picker):
                 f"sharding, {target.sharding!r}. This is a bug in jaxpool."
             )
         return plan
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False)
+class _FirstMaxByIndex(_FirstMax):
+    """Records each winner's position along the one pooled axis, in place of any tap numbers."""
+
+    def find(self, target: Target, operands: PyTree, x: jax.Array) -> tuple[Picked, PyTree]:
+        def solve(problem: Problem) -> Picked:
+            by_taps = _FirstMax(problem.windows, self.greatest, True, self.shape, self.dtype)
+            return by_taps.find(target, operands, x)[0]
+
+        problem = Problem(windows=self.windows, algebra=ANY_ORDER, cells=x)
+        values, at = target.rewrite(problem, solve)
+        record = {"at": select(at >= 0, at, no_winner(at.dtype))}
+        return Picked(values, at if self.with_indices else None), record
+
+    def route(self, target: Target, record: PyTree, cotangent: PyTree) -> jax.Array:
+        def solve(problem: Problem) -> jax.Array:
+            (axis,), by_id = self.windows.axes, target.tuned(ById, True)
+            if problem.windows.scatters:  # whose tap numbers are positions
+                return passes.route(problem.plan(target), target, [record["at"]], cotangent)
+            gradient = by_id.add_up(widen(cotangent), record["at"], axis, self.shape[axis])
+            return gradient.astype(cotangent.dtype)
+
+        x = jax.ShapeDtypeStruct(self.shape, self.dtype)
+        problem = Problem(windows=self.windows, algebra=ANY_ORDER, cells=x, cotangent=cotangent)
+        return target.rewrite(problem, solve)
+
+    def take(self, target: Target, record: PyTree, x: jax.Array) -> PyTree:
+        return target.tuned(ById, True).take(x, record["at"], *self.windows.axes)
+
+    def record_types(self, target: Target, operands: PyTree) -> dict[str, jax.ShapeDtypeStruct]:
+        return {"at": jax.ShapeDtypeStruct(self.windows.output_shape(self.shape), np.int32)}
+
+    def record_varies(self, target: Target) -> bool:
+        return False
 
 
 def _slots(plan: Plan) -> dict[str, jax.ShapeDtypeStruct]:

@@ -29,13 +29,11 @@ def forward(
     target: Target,
     x: T,
     run: Callable[[int, Pass, list[tuple[Visit, T]]], T],
-    saves_arrays: bool = False,
 ) -> list[T]:
     """Runs the passes in order, and returns x and the array that each of them makes.
 
     `run(number, pass, sources)` makes one, from each of the pass's visits and the array that it
-    reads. Set `saves_arrays` if `run` also stores arrays on the side, such as tap numbers. Those
-    can't leave a `lax.scan`, so the last turn of a repeated pass then runs outside its loop.
+    reads.
     """
     arrays = [target.fence_at("input", plan, x)]
     for number, step in enumerate(plan.passes, 1):
@@ -49,8 +47,7 @@ def forward(
         else:
             (along,) = step.reads[0].kernel.dimensions
             start = jax.tree.map(functools.partial(_zeros_for, along), arrays[-1])
-            made = _repeated(turn, start, step.turns - saves_arrays)
-            made = turn(made) if saves_arrays else made
+            made = _repeated(turn, start, step.turns)
         last = number == len(plan.passes)
         arrays.append(made if last else target.fence_at(number, plan, made))
     return arrays

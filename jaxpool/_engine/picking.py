@@ -200,14 +200,16 @@ _near.defjvp(_with_tangent, symbolic_zeros=True)
 
 
 def ranked(
-    x: jax.Array, mask: jax.Array | None, ranks: Ranks, windows: Windows, target: Target
+    x: jax.Array, mask: jax.Array | None, ranks: Ranks, sets: int, windows: Windows, target: Target
 ) -> list[jax.Array]:
-    """The values at one rank, or at two that are at most 1 apart. A window with NaN gives NaN."""
+    """The values at one rank, or at two that are at most 1 apart. A window with NaN gives NaN.
+
+    `sets` says how many such ranks the caller maps over.
+    """
     fixed = tuple(rank if isinstance(rank, int) else None for rank in ranks.by_window)
     varied = [None if isinstance(rank, int) else rank for rank in ranks.by_window]
-    return pick_cells(
-        _Ranks(windows, fixed, x.shape), target, x, (mask, varied, ranks.by_count)
-    ).values
+    picker = _Ranks(windows, fixed, sets, x.shape)
+    return pick_cells(picker, target, x, (mask, varied, ranks.by_count)).values
 
 
 @jax.tree_util.register_dataclass
@@ -217,16 +219,19 @@ class _Ranks(Picker):
 
     windows: Windows
     fixed: tuple[int | None, ...] = field(metadata={"static": True})
+    sets: int = field(metadata={"static": True})
     shape: Shape = field(metadata={"static": True})
 
     def __repr__(self) -> str:
         return f"rank({self.windows})"
 
     def pick(self, target: Target, operands: PyTree, x: jax.Array) -> Picked:
-        return Picked(self.windows.ranking(target).values(x, *self._mask_and_ranks(operands)))
+        ranking = self.windows.ranking(target).for_quantiles(self.sets)
+        return Picked(ranking.values(x, *self._mask_and_ranks(operands)))
 
     def find(self, target: Target, operands: PyTree, x: jax.Array) -> tuple[Picked, PyTree]:
-        values, taps = self.windows.ranking(target).find(x, *self._mask_and_ranks(operands))
+        ranking = self.windows.ranking(target).for_quantiles(self.sets)
+        values, taps = ranking.find(x, *self._mask_and_ranks(operands))
         slots = zip(self.record_types(target, operands).items(), taps, strict=True)
         return Picked(values), {name: tap.astype(slot.dtype) for (name, slot), tap in slots}
 

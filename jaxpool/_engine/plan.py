@@ -73,6 +73,7 @@ class Kernel(abc.ABC):
 
     standard_monoids_only: ClassVar[bool] = False  # whether `combine` must be a `Monoid`
     gathers: ClassVar[bool] = False  # whether it reads cells by gathers, and not by slices
+    spreads_by_id: ClassVar[bool] = False  # whether `spread` gathers or scatters by traced ids
     copies: ClassVar[bool] = False  # whether it only pads or crops
     broadcasts_windows: ClassVar[bool] = False  # whether one value may stand for all windows
 

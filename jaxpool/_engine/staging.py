@@ -8,6 +8,7 @@ One primitive holds them all, and its rule for each transformation follows below
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -18,8 +19,9 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
-from jaxpool._engine.contracts import CPU_DROPS_NAN, SLICES, Target
-from jaxpool._engine.types import PyTree, T, is_float, needs_x64
+from jaxpool._engine.contracts import CPU_DROPS_NAN, SLICES, Target, Windows, may_drift
+from jaxpool._engine.geometry import at_most
+from jaxpool._engine.types import PyTree, T, is_float, needs_x64, widen, widened
 
 Linear: TypeAlias = Callable[[Target, PyTree, PyTree], PyTree]  # (target, constants, x) -> result
 Flat = Callable[..., Sequence[jax.Array]]  # (target, *arrays) -> arrays
@@ -121,7 +123,9 @@ def _run(
         items = PerItem(jax.tree.leaves(flags[0]), jax.tree.leaves(flags[1]), per_item.loops)
     x64 = needs_x64((leaves, _specs(results)))
     flat = _flat(function, structure)
-    operation = Operation(name, flat, target, _specs(results), x64, items, **linear)
+    nodes = jax.tree.leaves(operands, lambda node: isinstance(node, Windows))
+    scatters = any(isinstance(node, Windows) and node.scatters for node in nodes)
+    operation = Operation(name, flat, target, _specs(results), x64, items, scatters, **linear)
     return jax.tree.unflatten(jax.tree.structure(results), bind(operation, leaves))
 
 
@@ -170,6 +174,7 @@ class Operation:
     results: tuple[jax.ShapeDtypeStruct, ...]
     x64: bool
     items: PerItem | None  # with a flag for each operand and each result
+    scatters: bool  # whether it holds windows that say so
     linear: int = 0
     transpose: Flat | None = None
     smooth: bool = True
@@ -267,31 +272,48 @@ def _with_more_items(
 def _mapped(
     operation: Operation, size: int, arrays: PyTree, mapped: Sequence[bool]
 ) -> list[jax.Array]:
-    fixed = len(arrays) - operation.linear
+    """Large examples take turns, if `vmap` would copy their cells or a shared array's gradient."""
+    fixed, linear = len(arrays) - operation.linear, _specs(arrays[len(arrays) - operation.linear :])
     loops = operation.items is not None and operation.items.loops
+    sizes = [math.prod(x.shape[flag:]) for x, flag in zip(arrays, mapped, strict=True)]
 
-    def over(function: Any, mapped: Sequence[bool], target: Target, *arrays: PyTree) -> PyTree:
+    def over(transposing: bool, target: Target, *arrays: PyTree) -> PyTree:
+        function: Any = operation.transpose if transposing else operation.function
+        flags = [*mapped[:fixed], *[True] * len(operation.results)] if transposing else mapped
+
         def one(moving: dict[int, jax.Array]) -> PyTree:
             return function(target, *(moving.get(i, x) for i, x in enumerate(arrays)))
 
-        moving = {i: x for i, x in enumerate(arrays) if mapped[i]}
-        return (
-            lax.map(one, moving) if loops and target.sharding == "none" else jax.vmap(one)(moving)
-        )
-
-    def transpose(target: Target, *arrays: jax.Array) -> list[jax.Array]:
-        flags = [*mapped[:fixed], *[True] * len(operation.results)]
-        each = over(operation.transpose, flags, target, *arrays)
-        return [y if flag else y.sum(0) for y, flag in zip(each, mapped[fixed:], strict=True)]
+        moving, alone = {i: x for i, x in enumerate(arrays) if flags[i]}, target.sharding == "none"
+        large = alone and not all(at_most(n, target.thresholds.mapped_elements) for n in sizes)
+        if transposing and large and not any(mapped[fixed:]):
+            return _summed_in_turn(one, moving, linear, may_drift(target, size))
+        in_turn = (loops and alone) or (operation.scatters and large)
+        each = lax.map(one, moving) if in_turn else jax.vmap(one)(moving)
+        stacked = mapped[fixed:] if transposing else [True] * len(each)
+        return [y if flag else y.sum(0) for y, flag in zip(each, stacked, strict=True)]
 
     batched = dataclasses.replace(
         operation,
-        function=functools.partial(over, operation.function, mapped),
-        transpose=operation.transpose and transpose,
+        function=functools.partial(over, False),
+        transpose=operation.transpose and functools.partial(over, True),
         results=tuple(jax.ShapeDtypeStruct((size, *y.shape), y.dtype) for y in operation.results),
         items=None,
     )
     return bind(batched, arrays)
+
+
+def _summed_in_turn(one: Any, moving: PyTree, like: Sequence[Any], many: bool) -> list[jax.Array]:
+    """The sum of `lax.map(one, moving)`. Over `many` examples, it adds by Kahan's method."""
+
+    def add(state: PyTree, y: jax.Array) -> PyTree:
+        total, term = state[0], widen(y) - state[1]
+        excess = (total + term - total) - term
+        return total + term, jnp.where(jnp.isfinite(excess), excess, 0) if many else state[1]
+
+    zeros = [(jnp.zeros(y.shape, widened(y.dtype)),) * 2 for y in like]
+    states, _ = lax.scan(lambda states, x: (list(map(add, states, one(x))), None), zeros, moving)
+    return [total.astype(y.dtype) for (total, _), y in zip(states, like, strict=True)]
 
 
 def _of_some(operation: Operation, arrays: Sequence[Any], chosen: list[int]) -> Flat:

@@ -5,10 +5,11 @@ Each pass of the plan combines the summaries that earlier passes made.
 
 import abc
 import functools
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +17,13 @@ import numpy as np
 from jax import lax
 
 from jaxpool._engine import passes
-from jaxpool._engine.arrays import select, stretched
+from jaxpool._engine.arrays import replaced, section, select, stretched
 from jaxpool._engine.contracts import Problem, Target
+from jaxpool._engine.geometry import Sweep, ceil_div
 from jaxpool._engine.plan import Fold, Monoid, Pass, Plan, Tap, Visit
 from jaxpool._engine.types import PyTree
+
+_CHUNKS = 16  # of an axis, which combine elementwise before `_in_one_read` reduces them
 
 Summary = TypeVar("Summary")
 Cotangents: TypeAlias = dict[str, PyTree]  # by the name of a summary's field
@@ -53,6 +57,9 @@ class Mergeable(abc.ABC, Generic[Summary]):
     cut into parts, so the cost grows with the logarithm of the window. `parameter` is the
     statistic's own traced argument, such as a temperature.
     """
+
+    # The fields that an accelerator may find in one read, by merging summaries two at a time.
+    paired_fields: ClassVar[tuple[str, ...]] = ()
 
     @abc.abstractmethod
     def empty_summary(self, dtype: PyTree) -> Summary:
@@ -157,8 +164,17 @@ class Summaries:
                 empty = self.empty_like(summary)
                 return jax.tree.map(lambda x, e: visit.kernel.reduce(x, lax.add, e), summary, empty)
             parts = Parts(self, step, sources, None if live is None else live[number])
-            return self.statistic.combine(parts, self.problem.parameter)
+            whole = self.statistic.combine(parts, self.problem.parameter)
+            return _in_one_read(parts, whole) if in_pairs else whole
 
+        # Not beside a gradient, which makes the usual summaries anyway and shares them.
+        in_pairs = (
+            self.target.variadic_reduce
+            and self.statistic.paired_fields
+            and not self.problem.derivative_in
+            and isinstance(math.prod(self.problem.shape), int)
+            and all(isinstance(d, Sweep) and d.whole for d in self.problem.windows.dimensions)
+        )
         return passes.forward(self.plan, self.target, self.of_cells(), run)
 
     def of_cells(self) -> PyTree:
@@ -260,3 +276,45 @@ class Parts(Generic[Summary]):
 
         arrays = self.live, summaries.over_windows(self.step, per_window)
         return functools.reduce(monoid, (fold(*source) for source in self.sources))
+
+
+class _Listed(Parts[Summary]):
+    """Parts that are arrays of one shape, and combine elementwise."""
+
+    are_cells = False  # type: ignore
+
+    def _fold(self, term: Any, monoid: Any, identity: Any, per_window: Any, read: Any = 0) -> Any:
+        return functools.reduce(monoid, (term(part, per_window) for _, part in self.sources))
+
+
+def _in_one_read(parts: Parts[PyTree], usual: PyTree) -> PyTree:
+    """The `usual` summaries of whole axes, with the `paired_fields` from a single reduction.
+
+    XLA then drops the reductions that made the usual fields, each of which would read the input.
+    """
+    summaries, ((visit, cells),) = parts.summaries, parts.sources
+    statistic, problem, empty = summaries.statistic, summaries.problem, summaries.empty_like(usual)
+    axes, names = sorted(problem.windows.axes), statistic.paired_fields
+
+    def merged(parameter: PyTree, each: Iterable[PyTree]) -> PyTree:
+        listed = _Listed(summaries, parts.step, [(visit, part) for part in each], None)
+        whole = statistic.combine(listed, parameter)
+        return {name: getattr(whole, name) for name in names}, parameter
+
+    def of_pair(a: PyTree, b: PyTree) -> PyTree:  # which may not close over the parameter
+        return merged(jax.tree.map(lax.max, a[1], b[1]), (empty._replace(**s[0]) for s in (a, b)))
+
+    def chunk(start: int) -> PyTree:
+        fills = summaries.empty_like(cells)
+        return jax.tree.map(lambda x, fill: section(x, axes[0], start, size, fill), cells, fills)
+
+    least = jax.tree.map(lambda x: jnp.finfo(x.dtype).tiny, problem.parameter)  # 0 would give NaN
+    identity, length = ({n: getattr(empty, n) for n in names}, least), problem.shape[axes[0]]
+    # Unless the axes are last, XLA writes out more than two operands. Chunks make those smaller.
+    fuses = len(jax.tree.leaves(identity)) <= 2 or axes[0] + len(axes) == len(problem.shape)
+    size = length if fuses else ceil_div(length, _CHUNKS)
+    chunks = merged(problem.parameter, map(chunk, range(0, length, size)))
+    shape = replaced(problem.shape, axes[0], size)
+    chunks = jax.tree.map(lambda x: jnp.broadcast_to(x, shape), chunks)
+    found, _ = lax.reduce(chunks, identity, of_pair, axes)
+    return usual._replace(**jax.tree.map(lambda x: lax.expand_dims(x, axes), found))

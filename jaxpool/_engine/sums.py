@@ -103,8 +103,18 @@ class _Sum:
         return target.rewrite(problem, solve)
 
     def backward(self, target: Target, constants: _Constants, cotangent: jax.Array) -> jax.Array:
-        windows, divisors = constants
-        plan = windows.plan(self.shape, SUM.on(self.source_dtype), target)
+        problem = Problem(
+            windows=constants[0],
+            algebra=SUM.on(self.source_dtype),
+            cells=jax.ShapeDtypeStruct(self.shape, self.source_dtype),
+            per_window=constants[1],
+            derivative_in=frozenset("x"),
+            cotangent=cotangent,
+        )
+        return target.rewrite(problem, partial(self._gradient, target, cotangent))
+
+    def _gradient(self, target: Target, cotangent: jax.Array, problem: Problem) -> jax.Array:
+        windows, divisors, plan = problem.windows, problem.per_window, problem.plan(target)
         wide = widened(self.dtype)
         reciprocal = None
         if divisors is not None or self.divisor != 1:
@@ -127,8 +137,8 @@ class _Sum:
             return back.forward(target, (readers, None), scaled(cotangent.astype(wide), reciprocal))
         arrays = target.fence_at("cotangent", plan, cotangent).astype(wide), reciprocal
         # Each tap multiplies by the reciprocal, since a GPU would write out a product that many
-        # taps share. Segments multiply first, or they would gather both factors.
-        first = scaled(*arrays) if plan.passes[-1].reads[0].kernel.broadcasts_windows else arrays
+        # taps share. A scatter or a gather by id takes the product as it is.
+        first = scaled(*arrays) if plan.passes[-1].reads[0].kernel.spreads_by_id else arrays
         return passes.backward(plan, target, first, spread, self.source_dtype)[INPUT]
 
 

@@ -32,8 +32,14 @@ class Thresholds:
         constant_counts: The most windows whose counts of cells are constants in the program.
         longest_run: The most floats that are added one after another. At 160, their sum is right to
             within 1e-5 in float32.
+        few_places: The most places of a scatter for which each such run gets its own copy of them.
+        float64_row: If at most this many values share an id, a crowded scatter adds in float64.
+            Dealing the ids over slots costs as much for a narrow row as for a wide one.
+        mapped_elements: `vmap` runs examples of at least this size one by one, where it would
+            otherwise copy an array for each.
+        sorted_ranks: The fewest quantiles for which windows that don't overlap are sorted.
         nodes_at_once: How many of the six nodes that a range takes from a level of its tree share
-            one scatter, if the ranges are many. It must divide six.
+            one scatter, if the ranges are many. It is six or one.
         flat_elements: An array with fewer elements may be indexed flat, in int32.
         int16_turns: Unpooling numbers fewer values than this in int16, which saves a third of its
             scratch. A GPU has an atomic maximum only for 32 bits.
@@ -56,6 +62,10 @@ class Thresholds:
     pass_cost: int = 9
     constant_counts: int = 2**14
     longest_run: int = 160
+    few_places: int = 40
+    float64_row: int = 0
+    mapped_elements: int = 2**21
+    sorted_ranks: int = 3
     nodes_at_once: int = 6
     flat_elements: int = 2**30
     int16_turns: int = 0

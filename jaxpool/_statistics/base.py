@@ -70,13 +70,14 @@ class Pooling:
         return first_max(x, *where, greatest=greatest, with_indices=with_indices)
 
     def ranked(
-        self, x: jax.Array, by_window: Sequence[Number], by_count: Sequence[jax.Array]
+        self, x: jax.Array, by_window: Sequence[Number], by_count: Sequence[jax.Array], sets: int
     ) -> list[jax.Array]:
         """The values at one rank or two neighbouring ones, counted from the least.
 
         `by_count` has a table for each rank, whose entry `m` is its value in a window of `m` cells.
+        `sets` says how many such ranks the caller maps over.
         """
-        return ranked(x, self.mask, Ranks(by_window, by_count), self.windows, self.target)
+        return ranked(x, self.mask, Ranks(by_window, by_count), sets, self.windows, self.target)
 
     def merge(self, statistic: Mergeable[PyTree], cells: Cells, parameter: PyTree) -> Merged:
         """Summarizes each cell, combines the summaries, and finishes each window."""

@@ -65,6 +65,7 @@ class Covariance(OfMoments):
 @dataclass(frozen=True)
 class Variance(Covariance):
     pairs = ((0, 0),)
+    paired_fields = Moments._fields
 
     def curvatures(self, whole: Moments) -> dict[tuple[int, int], jax.Array]:
         return {(0, 0): jnp.full_like(whole.weight, 2) / self._kept(whole)}

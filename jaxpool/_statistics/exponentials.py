@@ -23,6 +23,8 @@ class Exponentials(NamedTuple):
 
 class WithTemperature(MergedStatistic[Summary]):
     def reduce(self, pooling: Pooling, cells: Cells, parameter: PyTree, dtype: np.dtype) -> Result:
+        if parameter is None:  # a log-sum-exp's default of 1
+            return super().reduce(pooling, cells, None, dtype)
         # XLA flushes a subnormal temperature to 0, which would give NaN.
         least = jnp.finfo(parameter.dtype).tiny
         temperature = jnp.where(parameter < least, least, parameter)
@@ -32,6 +34,8 @@ class WithTemperature(MergedStatistic[Summary]):
 
 @dataclass(frozen=True)
 class LogSumExp(WithTemperature[Exponentials]):
+    paired_fields = ("shift", "total")
+
     def default_empty(self, dtype: np.dtype) -> float:
         return limits(dtype)[0]
 
@@ -48,7 +52,9 @@ class LogSumExp(WithTemperature[Exponentials]):
         )
 
     def finish(self, whole: Exponentials, parameter: PyTree) -> jax.Array:
-        return whole.shift + parameter * jnp.log(jnp.where(whole.total == 0, 1, whole.total))
+        return whole.shift + _or_one(parameter) * jnp.log(
+            jnp.where(whole.total == 0, 1, whole.total)
+        )
 
     def finish_vjp(
         self, whole: Exponentials, cotangent: jax.Array, parameter: PyTree, differentiated: bool
@@ -69,14 +75,18 @@ class LogSumExp(WithTemperature[Exponentials]):
         return {"shift": jnp.where(part.shift == -np.inf, 0, slope * cotangents["shift"])}
 
 
-def relative_total(part: PyTree, shift: jax.Array, temperature: jax.Array) -> jax.Array:
+def _or_one(temperature: jax.Array | None) -> PyTree:
+    return 1.0 if temperature is None else temperature
+
+
+def relative_total(part: PyTree, shift: jax.Array, temperature: jax.Array | None) -> jax.Array:
     """A part's total, relative to a greater shift."""
     # Halved, so that the difference can't overflow.
     gap = part.shift / 2 - select(shift != -np.inf, shift / 2, 0)
     gap = select(part.shift != np.inf, gap, 0)
     # Far below, the exponential is 0, but the derivative of its argument could be infinite.
-    floor = lax.stop_gradient(-1000 * temperature)
-    return part.total * lax.exp(select(~(gap <= floor), gap, floor) * (2 / temperature))
+    floor = jnp.asarray(lax.stop_gradient(-1000 * _or_one(temperature)), gap.dtype)
+    return part.total * lax.exp(select(~(gap <= floor), gap, floor) * (2 / _or_one(temperature)))
 
 
 class Attention(NamedTuple):

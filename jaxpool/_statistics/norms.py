@@ -135,6 +135,8 @@ class CountedPowers(NamedTuple):
 class GeneralisedMean(Norm):
     """The generalised mean. Its parameter is `(p, eps)`, where `p` is None if it is fixed."""
 
+    paired_fields = ("scale", "total")
+
     @property
     def compact(self) -> bool:
         return False  # the norm may overflow where the mean doesn't

@@ -86,10 +86,10 @@ class Quantile(Statistic):
         return Result(jax.vmap(read)(*jax.tree.map(jnp.asarray, (digits, known))), count > 0)
 
     def _read(self, pooling: Pooling, x: jax.Array, ranks: PyTree, tables: PyTree) -> jax.Array:
-        low, high, fraction = ranks
+        (low, high, fraction), sets = ranks, np.size(self.q)
         if self.method in PICKING or (isinstance(low, int) and low == high):
-            return pooling.ranked(x, (low,), tables[:1])[0]
-        a, b = (y.astype(fraction.dtype) for y in pooling.ranked(x, (low, high), tables))
+            return pooling.ranked(x, (low,), tables[:1], sets)[0]
+        a, b = (y.astype(fraction.dtype) for y in pooling.ranked(x, (low, high), tables, sets))
         between = (1 - fraction) * a + fraction * b
         # XLA may add the two values first, which overflows where their difference doesn't.
         overflowed = jnp.isinf(between) & jnp.isfinite(b - a)

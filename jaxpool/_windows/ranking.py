@@ -1,13 +1,13 @@
-"""The ways to rank cells that several kinds of window share: `OnePass` and `Wavelet`.
+"""The ways to rank cells that several kinds of window share: `OnePass`, `Sorted` and `Wavelet`.
 
-Both work on *keys*: signed integers in the order of the values that they stand for. NaN has the
+All work on *keys*: signed integers in the order of the values that they stand for. NaN has the
 lowest key of all, and an absent cell the highest.
 """
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +30,7 @@ from jaxpool._engine.contracts import Ranking, Ranks, Target, indexes_flat
 from jaxpool._engine.geometry import Footprint, Sweep, at_most, runs
 from jaxpool._engine.plan import FIRST, INPUT, Builder, Fold, Kernel, Monoid, Plan, Read
 from jaxpool._engine.types import Number, PyTree, Shape, is_float
-from jaxpool._windows.kernels import Blocks, Slices, Whole
+from jaxpool._windows.kernels import Blocks, Slices, Sliding, Whole
 from jaxpool._windows.loop import Loop
 
 
@@ -98,10 +98,54 @@ class OnePass(Ranking):
         )
         return jax.linear_transpose(lay_out, x)(functools.reduce(lax.add, each))[0]
 
+    def for_quantiles(self, count: int) -> Ranking:
+        (kernel, *others), limits = self.kernels, self.target.thresholds
+        if others or not isinstance(kernel, Sliding | Whole) or count < limits.sorted_ranks:
+            return self
+        apart = all(not s.symbolic and s.extent <= s.stride for s in kernel.sweeps)
+        # A sort would gather an axis that is sharded.
+        pays = apart and kernel.tap_count > limits.network_taps and self.target.one_device
+        return Sorted(**vars(self)) if pays else self
+
     def _plan(self, shape: Shape) -> Plan:
         builder = Builder(shape, FIRST)
         builder.add(*(Read(kernel, INPUT) for kernel in self.kernels))
         return builder.plan()
+
+
+class Sorted(OnePass):
+    """Sorts windows that don't overlap, once for any number of ranks."""
+
+    def values(self, x: jax.Array, mask: jax.Array | None, ranks: Ranks) -> list[jax.Array]:
+        keys = lax.sort(self._stacked(to_keys(x, mask)), is_stable=False)
+        return from_ranked_keys([_at_rank(keys, n) for n in (0, *ranks.by_window)], x.dtype)
+
+    def find(
+        self, x: jax.Array, mask: jax.Array | None, ranks: Ranks
+    ) -> tuple[list[jax.Array], list[jax.Array]]:
+        keys = self._stacked(_tying_keys(x, mask))
+        last = keys.ndim - 1
+        at = jnp.zeros_like(keys, np.int32) + positions(keys.ndim, last, keys.shape[last])
+        keys, taps = lax.sort((keys, at), num_keys=1)
+        firsts = lax.cummax(select(keys != jnp.roll(keys, 1, last), at, 0), last)
+        least = from_keys(_at_rank(keys, 0), x.dtype)  # NaN, if the window holds one
+        wanted = [select(least == least, jnp.asarray(n, np.int32), 0) for n in ranks.by_window]
+        found = [_at_rank(taps, _at_rank(firsts, n)) for n in wanted]
+        return [from_keys(_at_rank(keys, n), x.dtype) for n in wanted], found
+
+    def _stacked(self, keys: jax.Array) -> jax.Array:
+        """Each window's keys in scan order, along a new last axis."""
+        ndim, keys = keys.ndim, self.lay_out(keys, key_limits(keys.dtype)[1])
+        for s in cast(Whole, self.kernels[0]).sweeps:
+            keys = section(keys, s.axis, s.start, s.count * s.stride, 0)
+            keys = keys.reshape(replaced(keys.shape, s.axis, s.count, s.stride))
+            keys = jnp.moveaxis(keys, s.axis + 1, -1)[..., : s.extent : s.dilation]
+        return lax.collapse(keys, ndim)
+
+
+def _at_rank(stacked: jax.Array, rank: Number) -> jax.Array:
+    at = jnp.broadcast_to(rank, stacked.shape[:-1])[..., None]
+    return take_along(stacked, at, stacked.ndim - 1)[..., 0]
 
 
 def single_pass(
@@ -136,6 +180,11 @@ def to_keys(x: jax.Array, mask: jax.Array | None) -> jax.Array:
         keys = x.astype(lowest.dtype)
         keys = keys ^ lowest if jnp.issubdtype(x.dtype, jnp.unsignedinteger) else keys
     return keys if mask is None else select(mask, keys, highest)
+
+
+def _tying_keys(x: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """Keys that are equal wherever the values are, as -0 and 0 are."""
+    return to_keys(select(x != 0, x, 0) if is_float(x.dtype) else x, mask)
 
 
 def from_keys(keys: jax.Array, dtype: np.dtype) -> jax.Array:
@@ -253,7 +302,7 @@ class Wavelet(Ranking):
         return [from_keys(key, x.dtype) for key, _ in found], [at for _, at in found]
 
     def route(self, taps: list[jax.Array], cotangents: list[jax.Array], shape: Shape) -> jax.Array:
-        add_up, length = self.target.tuned(ById).add_up, shape[self.axis]
+        add_up, length = self.target.tuned(ById, True).add_up, shape[self.axis]
         pairs = zip(taps, cotangents, strict=True)
         each = (add_up(y, at.astype(np.int32), self.axis, length) for at, y in pairs)
         return functools.reduce(lax.add, each)
@@ -265,7 +314,7 @@ class Wavelet(Ranking):
         shape = replaced(x.shape, self.axis, self.starts.shape[self.axis])
         flat = all(indexes_flat(self.target, s) for s in (x.shape, shape))
         floating, last, length = is_float(x.dtype), x.ndim - 1, x.shape[self.axis]
-        keys = to_keys(select(x != 0, x, 0) if floating else x, mask)  # -0 ties with 0
+        keys = _tying_keys(x, mask)
         sign = key_limits(keys.dtype)[0]
 
         def take(x: jax.Array, at: jax.Array) -> jax.Array:

@@ -81,8 +81,8 @@ def _float_of(bits: jax.Array, dtype: np.dtype) -> jax.Array:
 def _two_to(count: jax.Array) -> jax.Array:
     """2 to each power, as it wraps round in the powers' own dtype."""
     width = 8 * count.dtype.itemsize
-    table = np.append(np.array(1, count.dtype) << np.arange(width, dtype=count.dtype), 0)
-    return _look_up(table.astype(count.dtype), jnp.clip(count, 0, width).astype(np.int32))
+    table = np.pad(np.array(1, count.dtype) << np.arange(width, dtype=count.dtype), (0, 1))
+    return _look_up(table, jnp.clip(count, 0, width).astype(np.int32))
 
 
 def shift_left(x: jax.Array, count: jax.Array) -> jax.Array:

@@ -1,7 +1,7 @@
 """What pools trace to inside `portable()`."""
 
 import threading
-from functools import partial
+from functools import cache, partial
 
 import jax
 import numpy as np
@@ -26,18 +26,24 @@ def primitives(function):
     return list(walk(jax.make_jaxpr(function)(X).jaxpr))
 
 
-@each(CALLS, slow=VARIANTS)
+def modes(name, x):
+    return CALLS[name](x), *train(CALLS[name], x), jax.jvp(CALLS[name], (x,), (TANGENT,))[1]
+
+
+@cache
+def usual_modes(name):
+    return jax.device_get(jax.jit(partial(modes, name))(X))
+
+
 @pytest.mark.parametrize("reduce_window", [True, pytest.param(False, marks=pytest.mark.slow)])
+@each(CALLS, slow=VARIANTS)
 @pytest.mark.sampled(6)
 def test_it_traces_plain_operations_and_changes_no_result(name, reduce_window):
-    def modes(x):
-        return CALLS[name](x), *train(CALLS[name], x), jax.jvp(CALLS[name], (x,), (TANGENT,))[1]
-
-    portable = jp.portable(reduce_window=reduce_window)(modes)
+    portable = jax.jit(jp.portable(reduce_window=reduce_window)(partial(modes, name)))
     used = set(primitives(portable))
     assert not used & FOREIGN
     assert reduce_window or not any("reduce_window" in name for name in used)
-    jax.tree.map(assert_close, jax.jit(portable)(X), jax.jit(modes)(X))
+    jax.tree.map(assert_close, portable(X), usual_modes(name))
 
 
 @pytest.mark.parametrize(

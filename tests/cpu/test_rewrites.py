@@ -1,6 +1,7 @@
 """Each rewrite applies when it says it does, and changes no statistic's result."""
 
 import dataclasses
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
-from jaxpool._cpu.segments import scatter_in_steps
+from jaxpool._cpu.segments import ByIdInSteps
 from jaxpool._cpu.target import CPU
 from jaxpool._engine.by_id import Scattering
 from tests.generator.calls import Code
@@ -128,5 +129,14 @@ def test_a_scatter_in_steps_takes_each_row_once(length, axis):
     x = np.moveaxis(np.arange(1, 2 * length + 1, dtype=np.int32).reshape(length, 2), 0, axis)
     ids = np.expand_dims(np.arange(length, dtype=np.int32), 1 - axis)
     widen = partial(jnp.asarray, dtype=np.float32)
-    found = scatter_in_steps(12, Scattering(jax.lax.scatter_add, 0, x, ids, axis, length, widen))
+    by_id = ByIdInSteps(replace(TARGETS["cpu-tiny"], sharding="none"))
+    found = by_id.scatter(Scattering(jax.lax.scatter_add, 0, x, ids, axis, length, widen))
     np.testing.assert_array_equal(found, x)
+
+
+@pytest.mark.parametrize("statistic", ["max", "max_with_indices", "std", "corr"])
+@pytest.mark.sampled(4)
+def test_a_long_window_before_a_few_channels(statistic):
+    options = {"where": Code("where")} | ({"y": Code("y")} if statistic == "corr" else {})
+    call = chosen_call(statistic, (2, 70, 3, 2), (1,), (21,), options=options, padding=4)
+    check(call, "native")

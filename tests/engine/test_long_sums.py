@@ -124,3 +124,23 @@ def test_only_a_cpu_and_cuda_add_in_float64_and_never_in_an_export(platform):
     if platform == "cpu":
         with jp.portable():
             assert "f64" not in lowered()
+
+
+@pytest.mark.parametrize("target", ["native", "accelerator"])
+@pytest.mark.parametrize("channels", [1, 40])
+@pytest.mark.sampled(3)
+def test_a_few_crowded_segments_among_many(target, channels):
+    ids = np.resize([7, 7, 0, 7, 999, -1], 60_000)
+    ids[::600] = np.arange(100, 200)
+    with on(target):
+        found = jp.segment_sum_pool(tenths(60_000, channels), ids, 1000)
+    assert_accurate(found, 0.1 * np.bincount(ids[ids >= 0])[:, None])
+
+
+def test_the_gradient_of_an_array_that_many_mapped_examples_share():
+    def pools(x):
+        ids = jnp.zeros((20_000, 7), int)
+        return jax.vmap(lambda ids: jp.segment_sum_pool(x, ids, 1))(ids)
+
+    with on("cpu-tiny"):
+        assert_accurate(gradient(pools, tenths(7, 4)), 2000)

@@ -13,6 +13,7 @@ from jax import export
 import jaxpool as jp
 from jaxpool._engine.contracts import ACCELERATOR
 from jaxpool._windows.rule import Rule
+from tests import reference
 from tests.every_function import CALLS, SLIDING, VARIANTS
 from tests.helpers import assert_close, each, tied, train
 from tests.targets import on
@@ -176,12 +177,16 @@ def test_programs_are_short_and_bear_the_functions_name(op):
     assert not any("launch" in name for name in profiled)
 
 
-def assert_round_trips(pool, symbolic, *shapes, constraints=()):
+def stored_and_restored(pool, symbolic, constraints=()):
     spec = jax.ShapeDtypeStruct(
         export.symbolic_shape(symbolic, constraints=constraints), np.float32
     )
     stored = export.export(jax.jit(pool))(spec).serialize(vjp_order=1)
-    restored = export.deserialize(stored).call
+    return export.deserialize(stored).call
+
+
+def assert_round_trips(pool, symbolic, *shapes, constraints=()):
+    restored = stored_and_restored(pool, symbolic, constraints)
     for shape in shapes:
         x = tied(RNG, shape)
         jax.tree.map(assert_close, train(restored, x), train(pool, x))
@@ -190,7 +195,8 @@ def assert_round_trips(pool, symbolic, *shapes, constraints=()):
 @each(CALLS, slow=VARIANTS)
 @pytest.mark.sampled(8)
 def test_a_symbolic_batch(name):
-    assert_round_trips(CALLS[name], "b, 4, 5, 2", (3, 4, 5, 2))
+    found = jax.jit(partial(reference.step, stored_and_restored(CALLS[name], "b, 4, 5, 2")))
+    jax.tree.map(assert_close, found(reference.X), reference.step_of(name))
 
 
 @each([*SLIDING, "global_avg", "global_max"], slow={*VARIANTS, "var", "median", "lp", "sum"})

@@ -111,3 +111,30 @@ def test_a_learned_parameter_takes_little_scratch(name, learned, window):
 def test_a_maximums_forward_mode_writes_out_no_tap():
     pool, shape = partial(jp.max_pool, window=(3, 3), stride=2, padding=1), (8, 56, 56, 32)
     assert scratch_of(lambda x, t: jax.jvp(pool, (x,), (t,)), shape, shape) < np.prod(shape)
+
+
+@pytest.mark.parametrize("window", [None, jp.Bins(7), 5000])
+@pytest.mark.sampled(3)
+def test_many_quantiles_take_little_scratch(window):
+    pool = partial(jp.quantile_pool, window=window, q=np.arange(1, 100) / 100, axes=0)
+    assert scratch_of(pool, (10**6, 8)) <= 4 * 32e6
+
+
+def test_a_vmap_over_ids_does_not_copy_the_array_for_each():
+    def pools(x, ids):
+        pool = partial(jp.segment_avg_pool, count=100)
+        return train(lambda x: jax.vmap(pool, (None, 0))(x, ids.astype(int)), x)
+
+    assert scratch_of(pools, (16_384, 256), (64, 16_384)) <= 8 * 2**24
+
+
+@pytest.mark.parametrize("pool", [jp.avg_pool, jp.max_pool])
+@pytest.mark.sampled(2)
+def test_a_vmap_over_ranges_takes_no_gradient_of_the_array_for_each(pool):
+    def pools(x, starts):
+        def one_set(x, starts):
+            return pool(x, jp.Ranges(starts, starts + 99), axes=0)
+
+        return train(lambda x: jax.vmap(one_set, (None, 0))(x, starts.astype(int)), x)
+
+    assert scratch_of(pools, (16_384, 256), (64, 100)) <= 8 * 2**24

@@ -19,7 +19,7 @@ from jaxpool._api.common import check_and_pool
 from jaxpool._engine.summaries import Cells, Mergeable
 from jaxpool._statistics.base import MergedStatistic, Pooling
 from tests.helpers import assert_close, train
-from tests.targets import TARGETS
+from tests.targets import TARGETS, on
 
 # A value for each field that a statistic may have. One with a new field needs an entry.
 FIELDS = {"weighted": [False, True], "ddof": [1.0], "p": [None, 2.0]}
@@ -102,3 +102,31 @@ def test_a_new_statistic_needs_no_backward_pass_and_takes_any_windows(window):
     min_count = {int: 11, jp.Bins: 5}.get(type(window), 4)
     gem = partial(jp.gem_pool, window=window, axes=0, p=2, where=mask, min_count=min_count)
     jax.tree.map(assert_close, train(ours, x), train(gem, x))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        partial(jp.logsumexp_pool, temperature=0.5),
+        partial(jp.gem_pool, p=np.float32([[2.5]])),
+        partial(jp.std_pool, weights=np.float32([[1, 0, 2] * 7])),
+    ],
+    ids=["logsumexp", "gem", "std"],
+)
+@pytest.mark.sampled(3)
+def test_one_reduction_of_a_whole_axis_may_merge_two_identities(pool, axis, monkeypatch):
+    """A GPU's idle threads do, and a CPU never does."""
+    x = np.random.default_rng(0).uniform(1, 2, (19, 21)).astype(np.float32)
+    expected, reduce, calls = pool(x, None, axes=axis), jax.lax.reduce, []
+
+    def from_two_identities(operands, identity, combine, axes):
+        if isinstance(operands, tuple):
+            calls.append(axes)
+            identity = combine(*[jax.tree.map(jax.numpy.asarray, identity)] * 2)
+        return reduce(operands, identity, combine, axes)
+
+    monkeypatch.setattr(jax.lax, "reduce", from_two_identities)
+    with on("accelerator"):
+        assert_close(pool(x, None, axes=axis), expected)
+    assert calls == [[axis]]

@@ -16,6 +16,7 @@ from jax.sharding import PartitionSpec as P
 import jaxpool as jp
 from tests.every_function import CALLS, CROSS, VARIANTS
 from tests.helpers import assert_close, each, tied, train
+from tests.reference import X, step, step_of
 
 COLLECTIVES = (
     r"= (.*) (all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)(?:-start)?\("
@@ -32,18 +33,13 @@ def mesh_of(kind, shape=(2, 2)):
     )
 
 
-def collectives(pool, shape, mesh, spec, sharded_pool=None):
+def collectives(pool, shape, mesh, spec, sharded_pool=None, expected=None):
     """Checks the sharded value and gradient against unsharded ones, and lists what they send.
 
     The result maps each kind of collective to the most elements that one of them moves.
     """
     x = tied(np.random.default_rng(0), shape)
-
-    def step(pool, x):
-        y, pull = jax.vjp(pool, x)
-        return y, pull(y)[0]
-
-    expected = jax.jit(partial(step, pool))(x)
+    expected = expected or jax.jit(partial(step, pool))(x)
     with jax.set_mesh(mesh):
         x = jax.device_put(x, NamedSharding(mesh, spec))
         program = jax.jit(partial(step, sharded_pool or pool)).lower(x).compile()
@@ -61,7 +57,8 @@ def collectives(pool, shape, mesh, spec, sharded_pool=None):
 @each(CALLS, slow=VARIANTS)
 @pytest.mark.sampled(8)
 def test_batch_and_channels_need_no_collective(name, kind):
-    assert not collectives(CALLS[name], (4, 4, 5, 2), mesh_of(kind), P("a", None, None, "b"))
+    spec = P("a", None, None, "b")
+    assert not collectives(CALLS[name], X.shape, mesh_of(kind), spec, expected=step_of(name))
 
 
 @each(CALLS, slow=VARIANTS)
@@ -77,8 +74,8 @@ def test_shard_map(name):
         return jax.shard_map(CALLS[name], in_specs=spec, out_specs=out_spec)(x)
 
     spec = P("a", None, None, "b")
-    pool = by_shard if "fractional" in name else CALLS[name]
-    assert not collectives(pool, (4, 4, 5, 2), mesh_of(AxisType.Auto), spec, mapped)
+    expected = None if "fractional" in name else step_of(name)
+    assert not collectives(by_shard, X.shape, mesh_of(AxisType.Auto), spec, mapped, expected)
 
 
 @pytest.mark.parametrize("window", [3, 12, 30])

@@ -242,6 +242,11 @@ def ranges(rng, statistic, large):
     def arrays(rng):
         stops = rng.integers(-1, length + 4, own)
         starts = {} if expanding else {"starts": stops - rng.integers(-2, longest, own)}
+        if starts and chance(rng, 0.3):  # in any order, but without overlap
+            along = 0 if len(own) == 1 else axes[0]
+            stops, order = np.sort(stops, along), rng.permutation(count)
+            spans = np.minimum(np.diff(stops, axis=along, prepend=0), rng.integers(longest))
+            starts, stops = {"starts": (stops - spans).take(order, along)}, stops.take(order, along)
         return {name: ends.astype(dtype) for name, ends in (starts | {"stops": stops}).items()}
 
     spelling = f"jp.{{}}_pool(x, jp.Ranges({0 if expanding else 'starts'}, stops)"

@@ -42,22 +42,22 @@ def test_x_broadcasts_against_y_and_their_dtypes_promote():
     assert (found.dtype, found.tolist()) == (jnp.bfloat16, [[1, -2]])
 
 
-@pytest.mark.parametrize("far", [1e15, 1e30, -3e38])
 @pytest.mark.parametrize("pool", [jp.var_pool, jp.std_pool, jp.cov_pool, jp.corr_pool])
 @pytest.mark.parametrize("window", [None, jp.Ranges(0, 5)], ids=["whole", "ranges"])
-@pytest.mark.sampled(10)
-def test_a_weightless_cell_may_hold_any_finite_value(window, pool, far, target):
-    x, weights = np.array([1, 2, 4, 7, far], np.float32), np.array([1, 2, 1, 1, 0], np.float32)
-    x[:4] *= 1e-9
+@pytest.mark.sampled(3)
+def test_a_weightless_cell_may_hold_any_finite_value(window, pool, target):
+    x, weights = np.float32([1e-9, 2e-9, 4e-9, 7e-9]), np.float32([1, 2, 1, 1, 0])
 
-    def pooled(x, weights):
+    def pooled(window, weights, x):
         arrays = (x,) if pool in (jp.var_pool, jp.std_pool) else (x, weights)
         return pool(*arrays, window, axes=0, weights=weights)
 
-    y, gradient = train(partial(pooled, weights=weights), x)
-    expected, alone = train(partial(pooled, weights=weights[:4]), x[:4])
-    np.testing.assert_allclose(y, expected, rtol=1e-5)
-    np.testing.assert_allclose(gradient, [*alone, 0], rtol=1e-4)
+    expected, alone = train(partial(pooled, None, weights[:4]), x)
+    program = jax.jit(partial(train, partial(pooled, window, weights)))
+    for far in (1e15, 1e30, -3e38):
+        y, gradient = program(np.float32([*x, far]))
+        np.testing.assert_allclose(y, expected, rtol=1e-5)
+        np.testing.assert_allclose(gradient, [*alone, 0], rtol=1e-4)
 
 
 @pytest.mark.sweep
@@ -90,13 +90,12 @@ SPREAD, OTHER = np.array([1, 2, 4, 7]), np.array([3, -1, 0, 5])
 
 
 @pytest.mark.parametrize(
-    ("offset", "dtype"),
-    [(1_700_000_000, np.int32), (-(2**22) - 3, np.int32), (2**32 - 8, np.uint32)],
+    ("offsets", "dtype"), [((1_700_000_000, -(2**22) - 3), np.int32), ((2**32 - 8,), np.uint32)]
 )
 @pytest.mark.parametrize("weights", [None, np.float32([1, 2, 1, 0.5])], ids=["plain", "weighted"])
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.sampled(9)
-def test_integers_are_subtracted_before_they_are_rounded(kind, weights, offset, dtype):
+@pytest.mark.sampled(7)
+def test_integers_are_subtracted_before_they_are_rounded(kind, weights, offsets, dtype):
     @jax.jit
     def statistics(x, y):
         options = KINDS[kind] | {"axes": 0, "weights": weights}
@@ -107,9 +106,11 @@ def test_integers_are_subtracted_before_they_are_rounded(kind, weights, offset, 
         )
 
     (xx, xy), (_, yy) = np.cov(SPREAD, OTHER, ddof=0, aweights=weights)
-    found = statistics((offset + SPREAD).astype(dtype), OTHER.astype(np.float32))
-    assert_close([y[0] for y in found], [xx**0.5, xy, xy / (xx * yy) ** 0.5])
-    assert not statistics(np.full(4, offset + 1, dtype), OTHER.astype(np.float32))[0].any()
+    other = OTHER.astype(np.float32)
+    for offset in offsets:
+        found = statistics((offset + SPREAD).astype(dtype), other)
+        assert_close([y[0] for y in found], [xx**0.5, xy, xy / (xx * yy) ** 0.5])
+        assert not statistics(np.full(4, offset + 1, dtype), other)[0].any()
 
 
 @pytest.mark.parametrize("x64", [False, True])

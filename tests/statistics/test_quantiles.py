@@ -11,7 +11,7 @@ import jaxpool as jp
 from jaxpool._statistics.order import split_into_digits, twice_the_rank
 from tests.generator.check import check
 from tests.generator.draw_calls import chosen_call
-from tests.helpers import assert_close, each, tied
+from tests.helpers import assert_close, each, tied, train
 
 METHODS = ["linear", "lower", "higher", "midpoint", "nearest"]
 
@@ -70,3 +70,25 @@ def test_the_program_does_not_grow_with_the_number_of_q(window):
         return jax.jit(pool).lower(jnp.ones(20)).as_text().count("stablehlo.")
 
     assert operations(99) <= operations(2)
+
+
+@pytest.mark.parametrize(
+    "placing",
+    [
+        {"window": None, "axes": (2, 0)},
+        {"window": jp.Bins((2, 2)), "axes": (0, 2)},
+        {"window": (11, 4), "stride": (12, 9), "dilation": (1, 2), "padding": 1, "axes": (0, 2)},
+    ],
+    ids=["whole", "bins", "sliding"],
+)
+@pytest.mark.sampled(3)
+def test_many_quantiles_are_sorted_once_and_agree_with_each_alone(placing):
+    rng, q = np.random.default_rng(0), (0.0, 0.5, 0.37, 1.0)
+    x = tied(rng, (23, 3, 17)) * rng.choice(np.float32([-1, 1]), (23, 3, 17))  # so some are -0
+    x[[2, 5], 1, 3], x[0, 2, 0] = np.nan, np.inf
+    pool = partial(jp.quantile_pool, **placing, where=rng.random((23, 1, 17)) < 0.9)
+    together = jax.jit(partial(pool, q=q))
+    assert "stablehlo.sort" in together.lower(x).as_text()
+    values, gradient = train(lambda x: jnp.stack([pool(x, q=each) for each in q]), x)
+    assert_close(together(x), values)
+    jax.tree.map(assert_close, train(together, x), (values, gradient))

@@ -1,7 +1,5 @@
 """Where ranges lie, and their plan and ranking."""
 
-import dataclasses
-import itertools
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -16,8 +14,16 @@ from jaxpool._engine.geometry import Dimension, Sweep, at_most
 from jaxpool._engine.plan import INPUT, Algebra, Builder, Plan, Read
 from jaxpool._engine.types import Count, PyTree, Shape
 from jaxpool._windows.kernels import Slices
-from jaxpool._windows.ranges.tree import BRANCHES, NODES_PER_LEVEL, Tree, UpperLevels
+from jaxpool._windows.ranges.tree import (
+    BRANCH_BITS,
+    BRANCHES,
+    NODES_PER_LEVEL,
+    OneCell,
+    Tree,
+    UpperLevels,
+)
 from jaxpool._windows.ranking import Wavelet
+from jaxpool._windows.rule import rule_of
 
 
 @jax.tree_util.register_dataclass
@@ -26,11 +32,15 @@ class RangeWindows(Windows):
     """Window `i` is the cells from `starts[i]` up to `stops[i]`.
 
     Once prepared, both have x's axes and one shape, and `0 <= starts <= stops <= length`.
+    `one_start` then says whether the caller gave one start for all.
     """
 
     dimension: Dimension = field(metadata={"static": True})
     starts: jax.Array
     stops: jax.Array
+    one_start: bool = field(default=False, metadata={"static": True})
+
+    routes_by_index = True
 
     def __repr__(self) -> str:
         return f"ranges={self.dimension.count}, axes={self.axes}"
@@ -56,35 +66,62 @@ class RangeWindows(Windows):
             )
 
         starts, stops = jnp.broadcast_arrays(within_axis(self.starts), within_axis(self.stops))
-        windows = dataclasses.replace(
-            self, starts=starts, stops=jnp.where(stops < starts, starts, stops)
-        )
-        return windows, values, factors
+        stops = jnp.where(stops < starts, starts, stops)
+        return type(self)(self.dimension, starts, stops, self.starts.ndim == 0), values, factors
 
     def plan(self, shape: Shape, algebra: Algebra, target: Target) -> Plan:
         """Builds the levels of a tree over the cells, and then reads every range from those."""
-        builder, (axis,), length = Builder(shape, algebra), self.axes, self.dimension.length
+        builder, by_id = Builder(shape, algebra), target.tuned(ById, True)
+        (axis,), length, count = self.axes, self.dimension.length, self.dimension.count
         levels = [length]
         while levels[-1] >= BRANCHES:
             levels.append(levels[-1] // BRANCHES)
-        most = target.thresholds.unrolled_levels  # a loop over fewer than two more gains nothing
-        unrolled = len(levels) if most is None or len(levels) < most + 2 else most
-        # The lowest level is a pass too, so that all levels hold the same kind of summary.
-        first = last = builder.add(Read(Slices((Sweep(axis, length, length, 1, 1, 1, 0),)), INPUT))
-        for children, parents in itertools.pairwise(levels[:unrolled]):
+
+        def add_level(source: int) -> int:
+            children, parents = levels[source : source + 2]
             sweep = Sweep(axis, children, parents, BRANCHES, BRANCHES, 1, 0)
-            last = builder.add(Read(Slices((sweep,)), last))
-        if len(upper := tuple(levels[unrolled - 1 :])) > 1:
-            kernel = UpperLevels(Dimension(axis, sum(upper), sum(upper[1:])), upper)
-            last = builder.add(Read(kernel, last, joined=2), turns=len(upper) - 1)
-        nodes = Dimension(axis, sum(levels), self.dimension.count)
-        # Each scatter fills an array of all the nodes, so it should take about as many terms.
-        choices = len(levels) * NODES_PER_LEVEL, NODES_PER_LEVEL
-        fitting = (n for n in choices if at_most(n * nodes.count, length))
-        at_once = next(fitting, target.thresholds.nodes_at_once)
-        tree = Tree(nodes, tuple(levels), self.starts, self.stops, target.tuned(ById), at_once)
-        builder.add(Read(tree, first, joined=last - first + 1))
+            return builder.add(Read(Slices((sweep,)), source))
+
+        def tree(lowest: int, levels: Shape) -> Tree:
+            # Where the ranges are few, one scatter can take more nodes of each.
+            choices = len(levels) * NODES_PER_LEVEL, NODES_PER_LEVEL
+            fitting = (n for n in choices if at_most(n * count, length))
+            at_once, nodes = next(fitting, target.thresholds.nodes_at_once), sum(levels)
+            ends = self.starts, self.stops
+            return Tree(Dimension(axis, nodes, count), lowest, levels, *ends, by_id, at_once)
+
+        reads, many = (
+            [Read(tree(0, (length,)), INPUT)],
+            isinstance(count, int) and length <= BRANCHES * count,
+        )
+        if len(levels) > 1 and self.one_start and algebra.monoid and many:
+            reads.append(self._running(builder, target, by_id, add_level(INPUT)))
+        elif len(levels) > 1:
+            most = target.thresholds.unrolled_levels  # a loop over fewer than two gains nothing
+            unrolled = len(levels) if most is None or len(levels) < most + 2 else most
+            last = max(map(add_level, range(unrolled - 1)))
+            if len(upper := tuple(levels[unrolled - 1 :])) > 1:
+                kernel = UpperLevels(Dimension(axis, sum(upper), sum(upper[1:])), upper)
+                last = builder.add(Read(kernel, last, joined=2), turns=len(upper) - 1)
+            reads.append(Read(tree(1, tuple(levels[1:])), INPUT + 1, joined=last))
+        builder.add(*reads)
         return builder.plan()
+
+    def _running(self, builder: Builder, target: Target, by_id: ById, nodes: int) -> Read:
+        """With one start, a range's nodes of level 1 are those of a causal sliding window."""
+        (axis,), first, stop = self.axes, -(-self.starts >> BRANCH_BITS), self.stops >> BRANCH_BITS
+        length = builder.shape_of(nodes)[axis]
+        started = positions(first.ndim, axis, length) >= first[(0,) * first.ndim]
+        nodes = builder.add(
+            Read(OneCell(Dimension(axis, length, length), started, None, by_id), nodes)
+        )
+        causal = Sweep(axis, length, length, length, 1, 1, 1 - length)
+        rule_of(target, builder, self.axes).add_grid(nodes, [causal])
+        along = Dimension(axis, length, self.dimension.count)
+        return Read(OneCell(along, stop > first, stop - 1, by_id), len(builder.passes))
+
+    def ties_by_index(self, ndim: int) -> bool:
+        return True
 
     def ranking(self, target: Target) -> Ranking:
         return Wavelet(target, self.dimension.axis, self.starts, self.stops)

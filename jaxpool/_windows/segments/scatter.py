@@ -45,6 +45,7 @@ class Scatter(Kernel):
 
     standard_monoids_only = True
     broadcasts_windows = True
+    spreads_by_id = True
 
     @property
     def dimensions(self) -> tuple[Dimension, ...]:
@@ -67,7 +68,7 @@ class Scatter(Kernel):
         take = take_along if filler is None else self.by_id.take
         terms = self._terms(term, cells, per_window, filler, take)
         values = terms(lambda whole: whole)
-        computed = terms if jax.tree.leaves(per_window) else None
+        computed = None if any(values is x for x in jax.tree.leaves(cells)) else terms
         if combine is not lax.add:
             scattering = Scattering(SCATTERS[combine], identity, values, *place)
             found = self.by_id.scatter(scattering, computed)

@@ -14,7 +14,6 @@ from jaxpool._engine.arrays import (
     merge_axes,
     ndim_of,
     positions,
-    scatter_into,
     select,
     take_along,
 )
@@ -41,6 +40,8 @@ class SegmentWindows(Windows):
 
     pooled: tuple[Dimension, ...] = field(metadata={"static": True})
     ids: jax.Array
+
+    scatters = True
 
     def __repr__(self) -> str:
         return f"segments={self._count}, axes={self.axes}"
@@ -95,7 +96,7 @@ class SegmentWindows(Windows):
             )
 
         cells = staged("order", order, target, jax.ShapeDtypeStruct(ids.shape, dtype), ids)
-        sizes = scatter_into(lax.scatter_add, 0, jnp.ones_like(ids, dtype), ids, axis, count)
+        sizes = ById(target).sizes(ids, axis, count).astype(dtype)
         place = positions(ids.ndim + 1, ids.ndim, size, dtype)
         at = take_along(
             cells[..., None], (lax.cumsum(sizes, axis) - sizes)[..., None] + place, axis

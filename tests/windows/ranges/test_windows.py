@@ -89,3 +89,50 @@ def test_a_nan_outside_every_range_reaches_no_derivative():
 def test_large_integers_never_wrap_into_range(window, sums):
     pool = partial(jp.sum_pool, jnp.array([[1, 2, 4]]), axes=1)
     assert pool(window).tolist() == jax.jit(pool)(window).tolist() == [sums]
+
+
+def results_over(x, starts, stops, cotangent):
+    """The sum and the maximum along axis 1 with their gradients, and `unpool`."""
+    ranges = jp.Ranges(starts, stops)
+    pools = (partial(pool, window=ranges, axes=1) for pool in (jp.sum_pool, jp.max_pool))
+    spread = jp.unpool(cotangent, ranges, x.shape, axes=1)
+    return *(array for pool in pools for array in train(pool, x, cotangent)), spread
+
+
+def check_against_masks(program, x, starts, stops):
+    cotangent = tied(np.random.default_rng(1), (len(x), stops.shape[1], x.shape[2]))
+    at = np.arange(x.shape[1])[:, None]
+    inside = (at >= np.broadcast_to(starts, stops.shape)[:, :, None]) & (at < stops[:, :, None])
+    cells, shares = np.where(inside, x[:, None], -np.inf), inside * cotangent[:, :, None]
+    winners = at == cells.argmax(2, keepdims=True)
+    sums = np.where(inside, x[:, None], 0).sum(2)
+    expected = sums, shares.sum(1), cells.max(2), (winners * shares).sum(1), shares.sum(1)
+    for found, wanted in zip(program(x, starts, stops, cotangent), expected, strict=True):
+        np.testing.assert_array_equal(found, wanted)
+
+
+def test_one_program_serves_ranges_that_overlap_and_ranges_that_do_not():
+    x, program = tied(np.random.default_rng(0), (2, 13, 3)), jax.jit(results_over)
+    x[0, 4, 0] = x[1, 12, 1] = nan  # one in no range, and one in a range
+    starts = np.int32([[9, -2, 5, 6], [0, 7, 3, 11]])[..., None]
+    stops = np.int32([[20, 4, 9, 6], [3, 2, 11, 13]])[..., None]
+    check_against_masks(program, x, starts, stops)
+    stops[1, 0] = 4  # which now shares one cell
+    check_against_masks(program, x, starts, stops)
+
+
+@pytest.mark.sweep
+def test_ranges_from_one_traced_start(target):
+    x, program = tied(np.random.default_rng(0), (2, 43, 2)), jax.jit(results_over)
+    x[0, 2, 0] = nan
+    stops = np.random.default_rng(0).permuted(np.tile(np.arange(-1, 45), (2, 1)), axis=1)
+    for start in (-3, 0, 3, 4, 5, 41, 50):
+        check_against_masks(program, x, np.int32(start), stops[..., None])
+
+
+@pytest.mark.sweep
+def test_the_gradient_over_many_equal_ranges_does_not_drift():
+    """They crowd a cell, and a node of each level."""
+    ranges, tenths = jp.Ranges(np.full(50_000, 3), 70), np.full(50_000, 0.1, np.float32)
+    gradient = train(partial(jp.sum_pool, window=ranges, axes=0), np.ones(80, np.float32), tenths)
+    assert_close(gradient[1], np.repeat([0, 5000, 0], [3, 67, 10]))
