@@ -114,7 +114,7 @@ class Tree(AlongOneAxis):
     def fold(self, work: Fold[T]) -> T:
         term, combine, identity, cells, per_window, filler = work
 
-        def of_node(level: jax.Array, place: int) -> T:
+        def of_node(level: jax.Array, place: Number) -> T:
             node = self._node(level, place)
             terms = term(node.tap, self._read(cells, node, filler), per_window)
             return jax.tree.map(functools.partial(select, node.taken), terms, identity)
@@ -122,6 +122,10 @@ class Tree(AlongOneAxis):
         def of_level(level: jax.Array) -> T:
             return functools.reduce(combine, (of_node(level, j) for j in range(NODES_PER_LEVEL)))
 
+        # For few ranges, one gather compiles faster. Not for a plain maximum, which might lose NaN.
+        if self.nodes_at_once == self.tap_count and per_window is not None:
+            each = jax.vmap(of_node)(*divmod(lax.iota(np.int32, self.tap_count), NODES_PER_LEVEL))
+            return self._reduce_axes(each, identity, combine, (0,))
         return self._over_levels(of_level, combine, identity)
 
     def spread(self, work: Spread[T]) -> T:

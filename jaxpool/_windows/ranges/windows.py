@@ -1,5 +1,6 @@
 """Where ranges lie, and their plan and ranking."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -77,9 +78,9 @@ class RangeWindows(Windows):
         while levels[-1] >= BRANCHES:
             levels.append(levels[-1] // BRANCHES)
 
-        def add_level(source: int) -> int:
-            children, parents = levels[source : source + 2]
-            sweep = Sweep(axis, children, parents, BRANCHES, BRANCHES, 1, 0)
+        def add_level(source: int, level: int) -> int:
+            children, branches = builder.shape_of(source)[axis], BRANCHES if level else 1
+            sweep = Sweep(axis, children, levels[level], branches, branches, 1, 0)
             return builder.add(Read(Slices((sweep,)), source))
 
         def tree(lowest: int, levels: Shape) -> Tree:
@@ -90,20 +91,21 @@ class RangeWindows(Windows):
             ends = self.starts, self.stops
             return Tree(Dimension(axis, nodes, count), lowest, levels, *ends, by_id, at_once)
 
-        reads, many = (
-            [Read(tree(0, (length,)), INPUT)],
-            isinstance(count, int) and length <= BRANCHES * count,
-        )
+        # A merge summarises its cells in a pass, so that each fold compiles as one loop over
+        # levels. The others read their lowest level straight from the input.
+        lowest = 0 if algebra.arrays > 1 else 1
+        reads = [Read(tree(0, (length,)), INPUT)] if lowest else []
+        many = isinstance(count, int) and length <= BRANCHES * count
         if len(levels) > 1 and self.one_start and algebra.monoid and many:
-            reads.append(self._running(builder, target, by_id, add_level(INPUT)))
-        elif len(levels) > 1:
+            reads.append(self._running(builder, target, by_id, add_level(INPUT, 1)))
+        elif len(levels) > lowest:
             most = target.thresholds.unrolled_levels  # a loop over fewer than two gains nothing
             unrolled = len(levels) if most is None or len(levels) < most + 2 else most
-            last = max(map(add_level, range(unrolled - 1)))
+            last = functools.reduce(add_level, range(lowest, unrolled), INPUT)
             if len(upper := tuple(levels[unrolled - 1 :])) > 1:
                 kernel = UpperLevels(Dimension(axis, sum(upper), sum(upper[1:])), upper)
                 last = builder.add(Read(kernel, last, joined=2), turns=len(upper) - 1)
-            reads.append(Read(tree(1, tuple(levels[1:])), INPUT + 1, joined=last))
+            reads.append(Read(tree(lowest, tuple(levels[lowest:])), INPUT + 1, joined=last))
         builder.add(*reads)
         return builder.plan()
 
