@@ -19,9 +19,9 @@ from skimage.measure import block_reduce
 
 import jaxpool as jp
 from jaxpool import compat
+from tests.compat.test_compat import TORCHVISION, recorded
 from tests.helpers import assert_close, tied
 from tests.peers.test_compat_onnx import runtime
-from tests.test_compat import TORCHVISION, recorded
 from tests.test_recorded import CASES, check_case
 
 PAGE = (Path(__file__).parents[2] / "docs/porting.md").read_text("utf-8")
