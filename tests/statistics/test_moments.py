@@ -48,12 +48,12 @@ def test_x_broadcasts_against_y_and_their_dtypes_promote():
 def test_a_weightless_cell_may_hold_any_finite_value(window, pool, target):
     x, weights = np.float32([1e-9, 2e-9, 4e-9, 7e-9]), np.float32([1, 2, 1, 1, 0])
 
-    def pooled(window, weights, x):
+    def pooled(weights, x):
         arrays = (x,) if pool in (jp.var_pool, jp.std_pool) else (x, weights)
         return pool(*arrays, window, axes=0, weights=weights)
 
-    expected, alone = train(partial(pooled, None, weights[:4]), x)
-    program = jax.jit(partial(train, partial(pooled, window, weights)))
+    expected, alone = train(partial(pooled, weights[:4]), x)
+    program = jax.jit(partial(train, partial(pooled, weights)))
     for far in (1e15, 1e30, -3e38):
         y, gradient = program(np.float32([*x, far]))
         np.testing.assert_allclose(y, expected, rtol=1e-5)

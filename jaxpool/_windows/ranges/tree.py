@@ -12,7 +12,7 @@ from jax import lax
 
 from jaxpool._engine.arrays import section, select, take_along
 from jaxpool._engine.by_id import ById, Scattering
-from jaxpool._engine.geometry import Sweep
+from jaxpool._engine.geometry import Sweep, at_most
 from jaxpool._engine.plan import Combine, Fold, Spread, or_filler
 from jaxpool._engine.types import Number, PyTree, Shape, T
 from jaxpool._windows.kernels import AlongOneAxis, Slices
@@ -21,6 +21,7 @@ BRANCH_BITS = 2
 BRANCHES = 2**BRANCH_BITS  # the children of a node
 _PER_END = BRANCHES - 1  # the most nodes that one end of a range takes from a level
 NODES_PER_LEVEL = 2 * _PER_END
+_FEW = 16  # times fewer than the nodes, so that their copy stays small under `vmap` too
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,8 @@ class Tree(AlongOneAxis):
             return functools.reduce(combine, (of_node(level, j) for j in range(NODES_PER_LEVEL)))
 
         # For few ranges, one gather compiles faster. Not for a plain maximum, which might lose NaN.
-        if self.nodes_at_once == self.tap_count and per_window is not None:
+        few = at_most(_FEW * self.tap_count * self.dimension.count, self.dimension.length)
+        if few and per_window is not None:
             each = jax.vmap(of_node)(*divmod(lax.iota(np.int32, self.tap_count), NODES_PER_LEVEL))
             return self._reduce_axes(each, identity, combine, (0,))
         return self._over_levels(of_level, combine, identity)

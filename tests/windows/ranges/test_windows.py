@@ -136,3 +136,16 @@ def test_the_gradient_over_many_equal_ranges_does_not_drift():
     ranges, tenths = jp.Ranges(np.full(50_000, 3), 70), np.full(50_000, 0.1, np.float32)
     gradient = train(partial(jp.sum_pool, window=ranges, axes=0), np.ones(80, np.float32), tenths)
     assert_close(gradient[1], np.repeat([0, 5000, 0], [3, 67, 10]))
+
+
+@pytest.mark.parametrize("pool", [jp.max_pool, jp.std_pool])
+@pytest.mark.sampled(2)
+def test_a_few_ranges_of_a_long_axis(pool):
+    x, ends = tied(np.random.default_rng(0), (5000,)), [(3, 4997), (70, 75)]
+    x[1] = nan
+
+    def by_slices(x):
+        return jnp.concatenate([pool(x[start:stop], None, axes=0) for start, stop in ends])
+
+    found = train(partial(pool, window=jp.Ranges(*np.transpose(ends)), axes=0), x)
+    jax.tree.map(assert_close, found, train(by_slices, x))
