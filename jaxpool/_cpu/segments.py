@@ -37,7 +37,7 @@ from jaxpool._windows.segments.scatter import SCATTERS, Scatter
 from jaxpool._windows.segments.windows import SegmentRanking, SegmentWindows
 
 _FEW_STEPS = 4  # for which a loop is not worth its time to compile
-_LONG_RANGE = 16  # cells, on average
+_LONG_RANGE = 16  # cells for each range, beyond which a tree reads them as fast as a scatter
 _CACHE_LINE = 32  # elements, which a step reads from each row at least
 
 
@@ -50,14 +50,14 @@ class ByIdInSteps(ById):
         """
         if self.target.sharding != "none":
             return super().scatter(work)
-        scatter, start, values, ids, axis, count, widen = work
+        scatter, initial, values, ids, axis, count, widen = work
         widen, limits = widen or for_atomics(values.dtype), limits_of(self.target)
         values = jnp.broadcast_to(values, lax.broadcast_shapes(values.shape, ids.shape))
         shape, length, row = values.shape, values.shape[axis], math.prod(values.shape[axis + 1 :])
         moved = math.prod(ids.shape[:axis]) == 1 < math.prod(shape[:axis]) and row < limits.vector
         front, flat = 0 if moved else axis, work.fits_flat(self.target)
         to_front = partial(jnp.moveaxis, source=axis, destination=front)
-        totals = to_front(jnp.full_like(values, start, shape=replaced(shape, axis, count)))
+        totals = to_front(jnp.full_like(values, initial, shape=replaced(shape, axis, count)))
         if not (terms or widen or moved) or values.size <= _FEW_STEPS * limits.scattered_at_once:
             ids, values = to_front(ids), to_front(values)
             whole = Scattering(scatter, totals, values, ids, front, count, widen)

@@ -108,7 +108,7 @@ class _Sum:
             algebra=SUM.on(self.source_dtype),
             cells=jax.ShapeDtypeStruct(self.shape, self.source_dtype),
             per_window=constants[1],
-            derivative_in=frozenset("x"),
+            derivative_in=frozenset({"x"}),
             cotangent=cotangent,
         )
         return target.rewrite(problem, partial(self._gradient, target, cotangent))
