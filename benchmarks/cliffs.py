@@ -64,7 +64,7 @@ def _in_use(call: Call, rng: np.random.Generator) -> Call:
         options = options | {"q": tuple(np.linspace(0.02, 0.98, 49).round(2).tolist())}
     placed = windows.spelling.startswith("jp.{}_pool") and "pad_mode" not in windows.keywords
     plain = not call.statistic.endswith(("blur", "fold", "indices", "quantile"))
-    mapped = tuple(name for name in ("ids", "starts", "stops") if name in arrays)
+    mapped = tuple(name for name in ("ids", "starts", "stops", "indices") if name in arrays)
     return _InUse(
         **vars(call) | {"options": options, "draws": [arrays]},
         unpooled=placed and plain and chance(rng, 0.25),
@@ -83,6 +83,8 @@ def _tiled(call: Call, times: int) -> Call:
             return None
         if name == "lengths":
             return 0 if axis == 0 else None
+        if name == "indices" and "Neighbors" in call.source:  # whose last axis is the lists'
+            array = array[..., 0]
         if array.ndim == len(shape):
             return axis if array.shape[axis] > 1 else None
         return axes.index(axis) if array.ndim and axis in axes else None
@@ -103,10 +105,14 @@ def _in_other_layouts(call: Call) -> Iterator[Call]:
     others = [axis for axis in range(rank) if axis not in (*batch, *windows.axes)]
     per_cell = [name for name, x in arrays.items() if x.ndim == rank]
     per_cell = set(per_cell) - {"key", "boxes", "batch_indices", "lengths"}
+    if "Neighbors" in call.source:  # whose indices have one more axis, unless all rows share them
+        per_cell = per_cell - {"indices"} if arrays["indices"].ndim == 2 else per_cell | {"indices"}
     for order in {(*batch, *windows.axes, *others), (*batch, *others, *windows.axes)}:
         if order != tuple(range(rank)) and others:
             axes = tuple(map(order.index, windows.axes))
-            moved = {name: arrays[name].transpose(order).copy() for name in per_cell}
+            moved = {
+                name: np.moveaxis(arrays[name], order, range(rank)).copy() for name in per_cell
+            }
             there = dataclasses.replace(
                 windows, axes=axes, keywords=windows.keywords | {"axes": axes}
             )

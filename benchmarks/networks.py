@@ -79,7 +79,7 @@ NETWORKS = {
     "poolformer": (poolformer, (2, 112, 112, 3)),
     "skeleton": (skeleton, (2, 256, 256, 1)),
 }
-NEIGHBOURS = {
+READERS = {
     "avg-then-norm": (avg_then_norm, (32, 56, 56, 64)),
     "max-then-mean": (max_then_mean, (32, 56, 56, 64)),
 }
@@ -94,7 +94,7 @@ class _Network(nn.Module):
 
 
 def _contenders(name: str, mode: str) -> dict[str, Contender]:
-    body, shape = (NETWORKS | NEIGHBOURS)[name]
+    body, shape = (NETWORKS | READERS)[name]
     rng = np.random.default_rng(0)
     x = jnp.asarray(rng.standard_normal(shape, np.float32))
     specs = jax.eval_shape(_Network(partial(body, nn)).init, jax.random.key(0), x)
@@ -118,7 +118,7 @@ def races() -> Iterator[Race]:
             yield Race("networks", name, mode, partial(_contenders, name, mode), turns=3)
 
 
-def neighbours() -> Iterator[Race]:
+def readers() -> Iterator[Race]:
     """A small pool with a reduction after it, which is where the fence on its result pays."""
-    for name in NEIGHBOURS:
-        yield Race("neighbours", name, "forward", partial(_contenders, name, "forward"), turns=3)
+    for name in READERS:
+        yield Race("readers", name, "forward", partial(_contenders, name, "forward"), turns=3)

@@ -23,6 +23,7 @@ from jaxpool._engine.arrays import merge_axes, split_axis
 from jaxpool._engine.contracts import PLAIN
 from jaxpool._engine.geometry import Sweep
 from jaxpool._windows.bins.gathers import bin_edges
+from jaxpool._windows.neighbors.windows import NeighborWindows
 from jaxpool._windows.ranges.windows import RangeWindows
 from jaxpool._windows.segments.windows import SegmentWindows
 
@@ -68,6 +69,10 @@ def _reduced(windows: Any, x: jax.Array, greatest: bool = False) -> jax.Array:
     x, sweeps = jnp.broadcast_to(x, windows.cell_shape(x.shape)), windows.dimensions
     if isinstance(windows, SegmentWindows):
         return _over_segments(windows, x, greatest)
+    if isinstance(windows, NeighborWindows):
+        cells = jnp.take_along_axis(x[..., None], windows.indices, *windows.axes, mode="clip")
+        cells = jnp.where(windows.indices >= 0, cells, -np.inf if greatest else 0)
+        return cells.max(-1) if greatest else cells.sum(-1)
     if not all(isinstance(along, Sweep) for along in sweeps):
         return functools.reduce(partial(_along, windows, greatest), sweeps, x)
     if all(sweep.whole for sweep in sweeps):
@@ -147,7 +152,7 @@ def _pool(form: str, name: str, x: jax.Array, *placing: Any, **options: Any) -> 
 class Plain:
     """What a drawn call's text finds under the name `jp`."""
 
-    Bins, Ranges, Segments = jp.Bins, jp.Ranges, jp.Segments
+    Bins, Neighbors, Ranges, Segments = jp.Bins, jp.Neighbors, jp.Ranges, jp.Segments
 
     def unpool(self, y: jax.Array, window: Any, shape: Any, **options: Any) -> jax.Array:
         x = jax.ShapeDtypeStruct(shape, y.dtype)

@@ -149,8 +149,8 @@ CASES: dict[str, Callable[[], Case]] = {
 }
 
 
-def _contenders(name: str, mode: str) -> dict[str, Contender]:
-    ours, plain, x, places = CASES[name]()
+def against_plain(case: Callable[[], Case], mode: str) -> dict[str, Contender]:
+    ours, plain, x, places = case()
     found = {"jaxpool": in_jax(ours, mode, x, *places), "plain": in_jax(plain, mode, x, *places)}
     # JAX shares a gradient among equal maxima, and rounds a quantile's rank in float32.
     tolerance = 1e-2 if x.dtype.itemsize < 4 else 1e-3
@@ -160,5 +160,5 @@ def _contenders(name: str, mode: str) -> dict[str, Contender]:
 
 def races() -> Iterator[Race]:
     for mode in MODES:
-        for name in CASES:
-            yield Race("ragged", name, mode, partial(_contenders, name, mode), most_rounds=5)
+        for name, case in CASES.items():
+            yield Race("ragged", name, mode, partial(against_plain, case, mode), most_rounds=5)

@@ -27,8 +27,9 @@ from jaxpool._api.descriptive import (
     std_pool,
     var_pool,
 )
+from jaxpool._api.ends import first_pool, last_pool
 from jaxpool._api.fold import fold_pool, windows
-from jaxpool._api.kinds import Bins, Ranges, Segments
+from jaxpool._api.kinds import Bins, Neighbors, Ranges, Segments
 from jaxpool._api.launch import portable
 from jaxpool._api.segments import (
     segment_avg_pool,
@@ -44,6 +45,7 @@ __version__ = "0.4.0"
 
 __all__ = [
     "Bins",
+    "Neighbors",
     "Ranges",
     "Segments",
     "adaptive_avg_pool",
@@ -53,12 +55,14 @@ __all__ = [
     "blur_pool",
     "corr_pool",
     "cov_pool",
+    "first_pool",
     "fold_pool",
     "fractional_max_pool",
     "fractional_max_pool_with_indices",
     "gem_pool",
     "global_avg_pool",
     "global_max_pool",
+    "last_pool",
     "logsumexp_pool",
     "lp_pool",
     "max_pool",

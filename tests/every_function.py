@@ -76,6 +76,13 @@ def _ranges(pool):
     return lambda x: pool(x, jp.Ranges([0, 3, -2, 1], [5, 3, 2, 4]), axes=-2, empty=0)
 
 
+LISTS = jp.Neighbors(np.array([[4, 0, 4], [-1, -1, -1], [2, 9, 1], [3, 1, 0]]))
+
+
+def _neighbors(pool):
+    return lambda x: pool(x, LISTS, axes=-2, empty=0)
+
+
 def _weights(x):
     return jnp.floor(abs(x))
 
@@ -141,9 +148,15 @@ CALLS = {
     "segment_softmax": lambda x: jp.segment_softmax(x, _ids(x), 3, axes=-3),
     "segment_windows": lambda x: _second_cells(x, jp.Segments(_ids(x), 3), axes=-3),
     "ranges_windows": lambda x: _second_cells(x, jp.Ranges([0, 3, -2], [5, 3, 2]), axes=-2),
+    "neighbors_max": _neighbors(jp.max_pool),
+    "neighbors_avg": _neighbors(jp.avg_pool),
+    "neighbors_std": _neighbors(jp.std_pool),
+    "neighbors_median": _neighbors(jp.median_pool),
+    "first": lambda x: jp.first_pool(x, (2, 3), stride=1, padding=1, where=x != 2),
+    "last": _neighbors(jp.last_pool),
 }
 _SMOOTH = ["lp", "fold", "long_fold", "var", "std", "logsumexp", "gem", "softmax", "cov", "corr"]
-SMOOTH = [*_SMOOTH, "segment_std", "ranges_std", "segment_softmax"]
+SMOOTH = [*_SMOOTH, "segment_std", "ranges_std", "neighbors_std", "segment_softmax"]
 SLIDING = [
     *("max", "min", "sum", "avg", "masked_max", "masked_avg", "indices", "weighted_avg"),
     *("footprint", "median", "quantile", "long_median", "blur", "windows", *_SMOOTH),
@@ -153,4 +166,5 @@ SLIDING = [
 VARIANTS = CALLS.keys() - {
     *("max", "avg", "masked_avg", "lp", "fold", "unpool", "adaptive_avg", "global_max", "median"),
     *("blur", "roi_align", "roi_max", "segment_max", "segment_avg", "softmax", "ranges_sum"),
+    "neighbors_avg",
 }

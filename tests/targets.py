@@ -7,6 +7,7 @@ from jaxpool._cpu.target import CPU
 from jaxpool._engine.contracts import ACCELERATOR, PLAIN, SLICES
 
 _STRIPS = {"large_bytes": 0, "strip_bytes": 64, "derivative_strip_bytes": 256}
+_STRIPS |= {"lists_strip_bytes": 64}
 _LOOPS = {
     "one_pass_taps": 3,
     "unrolled_slices": 2,
@@ -27,6 +28,7 @@ _LOOPS = {
     "few_places": 2,
     "mapped_elements": 20,
     "sorted_ranks": 2,
+    "gathered_at_once": 40,
     "flat_elements": 60,
 }
 _CPU_ONLY = {

@@ -85,6 +85,7 @@ def sliding() -> None:
 def kinds() -> None:
     x = jnp.array([3.0, 1, 4, 1, 5, 9, 2, 6])
     ids, starts, stops = [0, 1, 0, 2, 2, 1, 0, 2], [0, 0, 4], [2, 5, 8]
+    lists = [[7, 0, 2], [1, 5, 0], [4, 3, -1]]
     cases = {
         "Sliding: one size, one step": (4, {"stride": 2}, "4, stride=2"),
         "Bins: a given number of outputs": (jp.Bins(3), {}, "jp.Bins(3)"),
@@ -94,13 +95,15 @@ def kinds() -> None:
             {},
             f"jp.Ranges({starts}, {stops})",
         ),
+        "Neighbours: a list for each": (jp.Neighbors(lists), {}, f"jp.Neighbors({lists})"),
     }
-    figure, panels = plt.subplots(2, 2, figsize=(8, 4.3))
-    for panel, (title, (window, options, code)) in zip(panels.flat, cases.items(), strict=True):
+    figure, panels = plt.subplots(3, 2, figsize=(8, 6.6))
+    panels[-1, -1].axis("off")
+    for panel, (title, (window, options, code)) in zip(panels.flat, cases.items(), strict=False):
         draw_windows(panel, x, window, **options)
         panel.text(-0.9, -1.3, "x", ha="center", va="center", family="monospace")
         frame(panel, title, -1.4, 10.2, -2, 2.6, code)
-    figure.subplots_adjust(0, 0, 1, 0.9, wspace=0.1, hspace=0.4)
+    figure.subplots_adjust(0, 0, 1, 0.93, wspace=0.1, hspace=0.4)
     save(figure, "kinds.png")
 
 

@@ -42,8 +42,9 @@ def max_pool(
         x: The array to pool, of any real dtype.
         window: The window's size (kernel size) along each pooled axis. None spans a whole axis. A
             single value needs `axes`. For windows that don't slide, pass [`Bins`][jaxpool.Bins],
-            [`Segments`][jaxpool.Segments] or [`Ranges`][jaxpool.Ranges], and leave out `stride`,
-            `padding`, `dilation`, `ceil_mode`, `pad_mode` and `footprint`.
+            [`Segments`][jaxpool.Segments], [`Ranges`][jaxpool.Ranges] or
+            [`Neighbors`][jaxpool.Neighbors], and leave out `stride`, `padding`, `dilation`,
+            `ceil_mode`, `pad_mode` and `footprint`.
         stride: The step from one window to the next. **It defaults to the window's size**, and not
             to 1.
         padding: What to add at the ends of each pooled axis. `"valid"` adds nothing. `"same"` adds

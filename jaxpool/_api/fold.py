@@ -130,9 +130,9 @@ def windows(
     Args:
         x: The array to pool.
         window: The windows, of any kind.
-        max_size: For `Bins`, `Segments` and `Ranges`, how many elements to list for each window.
-            Any later ones are dropped, and masked ones count too. By default none is dropped, so
-            traced ids, starts or stops need it. It can't be traced itself.
+        max_size: For windows that don't slide, how many elements to list for each. Any later ones
+            are dropped. Masked ones count too, and so does the padding of `Neighbors`. By default
+            none is dropped, so traced ids, starts or stops need it. It can't be traced itself.
 
     Returns:
         The elements, and a boolean array that says which of them are present. Both have a pool's

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import jax
 import numpy as np
@@ -133,6 +133,7 @@ class Ranges:
         groups: Any = None,
         closed: str = "right",
         center: bool = False,
+        offset: Any = None,
     ) -> Ranges:
         """A range for each row: the rows of its group that pandas' `rolling` would read.
 
@@ -151,14 +152,48 @@ class Ranges:
                 row at time `t` gets the times in `(t - span, t]`, up to itself. An open right end
                 leaves out every row at time `t`.
             center: Whether each row is in the middle of its range, and not at its end.
+            offset: Moves each range, by a length of `span`'s type. The row at time `t` then gets
+                every row with a time in `(t + offset - span, t + offset]`. So a negative offset
+                lags, and `offset=span` is the span that follows. Zero is the same as None.
 
         Examples:
             >>> import jax.numpy as jnp, jaxpool as jp
             >>> two_days = jp.Ranges.rolling(2, times=[0, 3, 4, 0, 1], groups=list("aaabb"))
             >>> print(jp.sum_pool(jnp.array([1, 2, 4, 8, 16]), two_days, axes=0))
             [ 1  2  6  8 24]
+            >>> row_before = jp.Ranges.rolling(1, groups=list("aaabb"), offset=-1)
+            >>> print(jp.sum_pool(jnp.array([1, 2, 4, 8, 16]), row_before, axes=0))
+            [0 1 2 0 8]
         """
-        starts, stops = rolling_ends(span, times, groups, closed, center)
+        starts, stops = rolling_ends(span, times, groups, closed, center, offset)
         ranges = Ranges(starts, stops)
         object.__setattr__(ranges, "_rows", len(starts))
         return ranges
+
+
+@_register
+@dataclass(frozen=True, eq=False)
+class Neighbors:
+    """A `window` that lists the elements of each output, such as a point's nearest neighbours.
+
+    Window `i` holds the elements at `indices[i]`, along the one axis that the pool's `axes` must
+    name. They count in the order listed, so the first one listed wins a tie, and one that is listed
+    twice counts twice. An index outside the axis is left out, so pad short lists with -1.
+
+    Attributes:
+        indices: Integers of shape `(windows, k)`, which may be traced. For each example to have its
+            own lists, give them x's axes and then `k`: they list the windows along the pooled axis,
+            and broadcast along the others. For x of shape `(batch, points, channels)`, that is
+            `(batch, windows, 1, k)`.
+
+    Examples:
+        >>> import jax.numpy as jnp, jaxpool as jp
+        >>> bags = jp.Neighbors(jnp.array([[3, 0, 0], [1, -1, -1]]))
+        >>> print(jp.sum_pool(jnp.array([1, 2, 4, 8]), bags, axes=0))
+        [10  2]
+    """
+
+    indices: Listed
+
+
+Kind: TypeAlias = Bins | Segments | Ranges | Neighbors  # the windows that don't slide

@@ -3,6 +3,7 @@
 import datetime
 import math
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import jax
@@ -25,7 +26,7 @@ _SECONDS = {"W": 604_800, "D": 86_400, "h": 3600, "m": 60} | {
 
 
 def rolling_ends(
-    span: Any, times: Any, groups: Any, closed: str, center: bool
+    span: Any, times: Any, groups: Any, closed: str, center: bool, offset: Any
 ) -> tuple[Array, Array]:
     """The starts and the stops."""
     if closed not in _CLOSED:
@@ -35,25 +36,36 @@ def rolling_ends(
     if times is None and groups is None:
         raise BadValueError(
             "times and groups are both None.\nFor the last few rows of a single series, give the "
-            'pool that number as its window, with stride=1 and padding="causal".'
+            'pool that number as its window, with stride=1 and padding="causal". To move it by an '
+            "offset, pass times=np.arange(rows)."
         )
     left, right = closed in ("left", "both"), closed in ("right", "both")
-    if np.ndim(span) == 0 and hasattr(span, "ndim") and not isinstance(span, Tracer):
-        span = np.asarray(unwrapped("span", span))[()]
+    span, offset = _scalar("span", span), _scalar("offset", 0 if offset is None else offset)
     if times is None and isinstance(groups, Tracer):  # each label meets both of its neighbours
         rows, before, after = _places(launch("rolling", pinned, (), Layout(), groups))
     else:
         times = None if times is None else _column("times", times)
         rows, before, after = _places_in_groups(groups, times)
+    firsts, ends = rows - before, rows + 1 + after  # of each row's group
     if times is None:
-        back, ahead = _in_rows(span, len(rows), left, right, center)
+        starts, stops = (rows + n for n in _in_rows(span, offset, len(rows), left, right, center))
     else:
-        times, span, rounding = _on_one_scale(times, span)
+        times, span, offset, rounding = _on_one_scale(times, span, offset)
         _refuse_decrease(times, before == 0)
         reach = span / 2 if center else span
-        back, ahead = _in_time(reach, times, rounding, before, after, left, right, center)
-    starts, stops = rows - before.clip(max=back), rows + 1 + after.clip(max=ahead)
-    return starts.astype(np.int32), stops.clip(min=starts).astype(np.int32)
+        doubt = _doubt(times, firsts, rounding, reach, offset)
+        stop_at = partial(_stop_in_time, times, firsts, ends, doubt)
+        starts = stop_at(offset - reach, not left)
+        to_itself = right and not center and offset == 0  # and not to later rows of the same time
+        stops = rows + 1 if to_itself else stop_at(offset + reach * bool(center), right)
+    starts = starts.clip(firsts, ends)
+    return starts.astype(np.int32), stops.clip(starts, ends).astype(np.int32)
+
+
+def _scalar(name: str, value: Any) -> Any:
+    """The number in a 0-d array."""
+    boxed = np.ndim(value) == 0 and hasattr(value, "ndim") and not isinstance(value, Tracer)
+    return np.asarray(unwrapped(name, value))[()] if boxed else value
 
 
 def _column(name: str, values: Any) -> np.ndarray:
@@ -131,23 +143,27 @@ def _places(groups: Any) -> tuple[Any, Any, Any]:
     return rows, before(groups), before(groups[::-1])[::-1]
 
 
-def _in_rows(span: Any, length: int, left: bool, right: bool, center: bool) -> tuple[int, int]:
-    """How many rows a window reaches back, and ahead."""
-    if (
-        isinstance(span, bool | np.timedelta64)
-        or not isinstance(span, int | np.integer)
-        or span < 1
-    ):
-        raise BadValueError(
-            f"without times, span is a number of rows, but got {span!r}.\n"
-            f"Pass an untraced int of 1 or more, or pass times too: {EXAMPLE}."
+def _in_rows(
+    span: Any, offset: Any, length: int, left: bool, right: bool, center: bool
+) -> list[int]:
+    """Where a window starts and stops, counted from its own row."""
+    for name, value, least in (("span", span, 1), ("offset", offset, -math.inf)):
+        is_int = isinstance(value, int | np.integer) and not isinstance(
+            value, bool | np.timedelta64
         )
-    ahead = (int(span) - 1) // 2 if center else 0
-    return min(int(span) - 1 - ahead + left, length), min(ahead - (not right), length)
+        if not is_int or value < least:
+            raise BadValueError(
+                f"without times, {name} is a number of rows, but got {value!r}.\nPass an untraced "
+                f"int{' of 1 or more' * (least == 1)}, or pass times too: {EXAMPLE}."
+            )
+    last = int(offset) + ((int(span) - 1) // 2 if center else 0)
+    return [min(max(end, -length), length) for end in (last + 1 - int(span) - left, last + right)]
 
 
-def _on_one_scale(times: np.ndarray, span: Any) -> tuple[np.ndarray, Any, float]:
-    """The times as numbers, the span in their unit, and the share by which a time may be off."""
+def _on_one_scale(
+    times: np.ndarray, span: Any, offset: Any
+) -> tuple[np.ndarray, Fraction, Fraction, float]:
+    """The times as numbers, both lengths in their unit, and the share by which times may be off."""
     if times.dtype == object and all(isinstance(t, datetime.date) for t in times.flat):
         times = np.array([_in_utc(t) for t in times.flat]).reshape(times.shape)
     elif times.dtype == object and all(isinstance(t, datetime.timedelta) for t in times.flat):
@@ -162,24 +178,33 @@ def _on_one_scale(times: np.ndarray, span: Any) -> tuple[np.ndarray, Any, float]
         raise BadValueError(
             f"times holds {times[~np.isfinite(times)][0]}.\nDrop the rows that have no time."
         )
-    given, stamps, seconds = span, times.dtype.kind in "mM", _in_seconds(span)
+    if times.dtype.kind in "mM" and np.datetime_data(times.dtype)[0] not in _SECONDS:
+        times = times.astype(f"{times.dtype.kind}8[D]")  # from months or years
+    if (length := _in_unit("span", span, times.dtype)) <= 0:
+        raise BadValueError(f"span is {span!r}.\nPass a positive, finite length of time.")
+    no_offset = type(offset) is int and offset == 0  # which needs no unit
+    shift = Fraction(0) if no_offset else _in_unit("offset", offset, times.dtype)
+    if times.dtype.kind != "f":
+        return times.astype(np.uint64 if times.dtype.kind == "u" else np.int64), length, shift, 0
+    exact = length.denominator == shift.denominator == 1 and (times == np.floor(times)).all()
+    rounding = 0 if exact else 3 * float(np.finfo(times.dtype).eps)
+    return times.astype(np.float64), length, shift, rounding
+
+
+def _in_unit(name: str, length: Any, dtype: np.dtype) -> Fraction:
+    """A length of time, in the unit of times that have this dtype."""
+    stamps, seconds = dtype.kind in "mM", _in_seconds(length)
     if stamps and seconds is not None:
-        if np.datetime_data(times.dtype)[0] not in _SECONDS:  # months or years
-            times = times.astype(f"{times.dtype.kind}8[D]")
-        span = seconds / _seconds(times.dtype)
-    elif stamps or isinstance(span, np.timedelta64) or not isinstance(span, _NUMBERS):
+        return seconds / _seconds(dtype)
+    if stamps or isinstance(length, np.timedelta64) or not isinstance(length, _NUMBERS):
         kind = "a timedelta of a fixed length" if stamps else "a number"
         raise BadTypeError(
-            f"span is {given!r}, but for times of dtype {times.dtype} it must be {kind}.\n"
+            f"{name} is {length!r}, but for times of dtype {dtype} it must be {kind}.\n"
             f"Pass {EXAMPLE if stamps else 'a number in their unit'}."
         )
-    if not 0 < span < math.inf:
-        raise BadValueError(f"span is {given!r}.\nPass a positive, finite length of time.")
-    span = Fraction(span.item() if isinstance(span, np.generic) else span)
-    if times.dtype.kind != "f":
-        return times.astype(np.uint64 if times.dtype.kind == "u" else np.int64), span, 0
-    exact = span.denominator == 1 and (times == np.floor(times)).all()
-    return times.astype(np.float64), span, 0 if exact else 3 * float(np.finfo(times.dtype).eps)
+    if not -math.inf < length < math.inf:
+        raise BadValueError(f"{name} is {length!r}.\nPass a finite length of time.")
+    return Fraction(length.item() if isinstance(length, np.generic) else length)
 
 
 def _in_seconds(span: Any) -> Fraction | None:
@@ -188,6 +213,7 @@ def _in_seconds(span: Any) -> Fraction | None:
     if isinstance(span, datetime.timedelta):  # whose microseconds may not fit 64 bits
         return Fraction(span // datetime.timedelta(microseconds=1), 10**6)
     fixed = isinstance(span, np.timedelta64) and np.datetime_data(span.dtype)[0] in _SECONDS
+    fixed = fixed and not np.isnat(span)
     return int(span.astype(np.int64)) * _seconds(span.dtype) if fixed else None
 
 
@@ -219,40 +245,34 @@ def _refuse_decrease(times: np.ndarray, heads: np.ndarray) -> None:
         )
 
 
-def _in_time(
-    reach: Fraction,
-    times: np.ndarray,
-    rounding: float,
-    before: Any,
-    after: Any,
-    left: bool,
-    right: bool,
-    center: bool,
-) -> tuple[Any, Any]:
-    """As `_in_rows`, for each row. Only a centred window reaches ahead."""
-    floating, rows = times.dtype.kind == "f", np.arange(len(times))
-    times = times if floating else times.astype(np.uint64)  # whose differences can't overflow
-    doubt = 0.0
-    if rounding:  # a time near 0 may be the group's first plus an offset, and as rough as those
-        size = np.maximum(abs(times), abs(times[rows - before])) + float(reach)
-        doubt = np.minimum(rounding * size, float(reach) / 2)
+def _doubt(
+    times: np.ndarray, firsts: np.ndarray, rounding: float, reach: Fraction, offset: Fraction
+) -> Any:
+    """How near to an end of each row's window a floating time must be, to lie on that end."""
+    if not rounding:
+        return 0.0
+    # A time near 0 may be the group's first plus a distance, and as rough as those.
+    size = np.maximum(abs(times), abs(times[firsts])) + float(reach + abs(offset))
+    return np.minimum(rounding * size, float(reach) / 2)
 
-    def farthest(reach: Fraction, closed: bool) -> Any:
-        """The greatest distance that counts, for each row."""
-        if not floating:
-            return np.uint64(min(math.floor(reach) if closed else math.ceil(reach) - 1, 2**64 - 1))
-        return float(reach) + doubt if closed else np.nextafter(float(reach) - doubt, 0)
 
-    def rows_within(step: int, room: np.ndarray, most: Any) -> Any:
-        """How many rows lie that near to each, behind it or ahead of it, found bit by bit."""
-        found = np.zeros(len(times), int)
-        for bit in reversed(range(int(room.max(initial=0)).bit_length())):
-            more = np.minimum(found + 2**bit, room)
-            other = times[rows + step * more]
-            found = np.where((other - times if step > 0 else times - other) <= most, more, found)
-        return found
+def _stop_in_time(
+    times: np.ndarray, firsts: Any, ends: Any, doubt: Any, shift: Fraction, inclusive: bool
+) -> np.ndarray:
+    """For each row, where the rows of its group stop that come before its time plus `shift`."""
 
-    back = rows_within(-1, before, farthest(reach, left))
-    if center:
-        return back, rows_within(1, after, farthest(reach, right))
-    return back, 0 if right else -1 - rows_within(-1, before, farthest(Fraction(0), True))
+    def comes_before(other: np.ndarray) -> np.ndarray:
+        if times.dtype.kind == "f":
+            gaps, end = other - times, float(shift)
+            return gaps <= end + doubt if inclusive else gaps < end - doubt
+        # The difference of two integers fits only without its sign.
+        most, gaps = math.floor(shift) if inclusive else math.ceil(shift) - 1, other - times
+        if most >= 0:
+            return (other <= times) | (gaps.view(np.uint64) <= min(most, 2**64 - 1))
+        return (other < times) & ((-gaps).view(np.uint64) > min(-most - 1, 2**64 - 1))
+
+    stops = firsts
+    for bit in reversed(range(int((ends - firsts).max(initial=0)).bit_length())):
+        further = np.minimum(stops + 2**bit, ends)
+        stops = np.where(comes_before(times[further - 1]), further, stops)
+    return stops

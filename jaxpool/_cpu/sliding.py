@@ -60,13 +60,20 @@ def in_strips(target: Target, solve: Solve, problem: Problem) -> PyTree:
     if problem.derivative_in:  # a strip may be cut again, along the next axis
         solve = partial(in_strips, target, solve)
     strip_at = partial(_strip, dataclasses.replace(problem, windows=windows), along, count)
+    return solve_strips(solve, problem, strip_at, along, count)
+
+
+def solve_strips(
+    solve: Solve, problem: Problem, strip_at: StripAt, along: Sweep, count: int
+) -> PyTree:
+    """Solves the strips of `count` windows each in a loop, and joins their results."""
     # The last strip ends where the axis does, and so may repeat some windows.
     fresh = np.arange(0, along.count, count, dtype=np.int32)
     firsts = np.minimum(fresh, along.count - count)
     if problem.cotangent is not None:
         return _add_up_gradients(solve, strip_at, along, firsts, fresh, problem.cells)
     results = _join_results(solve, strip_at, along, firsts)
-    return jax.tree.map(lambda y: y.reshape(windows.output_shape(x.shape)), results)
+    return jax.tree.map(lambda y: y.reshape(problem.windows.output_shape(problem.shape)), results)
 
 
 def _join_results(solve: Solve, strip_at: StripAt, along: Sweep, firsts: np.ndarray) -> PyTree:

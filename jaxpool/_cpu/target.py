@@ -23,6 +23,7 @@ from jaxpool._cpu.kernels import (
     PaddedSlices,
     least_finite,
 )
+from jaxpool._cpu.neighbors import lists_in_strips
 from jaxpool._cpu.segments import ByIdInSteps, SortedSegments, as_segments_if_disjoint
 from jaxpool._cpu.sliding import (
     FillingInPieces,
@@ -40,6 +41,7 @@ from jaxpool._engine.plan import INPUT, Kernel, Plan, Visit
 from jaxpool._engine.rounding import written_out
 from jaxpool._engine.types import PyTree, T
 from jaxpool._windows.kernels import Copy, Slices
+from jaxpool._windows.neighbors.windows import NeighborWindows
 from jaxpool._windows.ranges.windows import RangeWindows
 from jaxpool._windows.rule import Rule, Split, split, tile
 from jaxpool._windows.sliding.windows import SlidingWindows
@@ -64,6 +66,9 @@ class CpuTarget(Target):
         windows, sliding = problem.windows, isinstance(problem.windows, SlidingWindows)
         if isinstance(windows, RangeWindows) and self.sharding == "none":
             return as_segments_if_disjoint(self, solve, problem, windows)
+        merges_lists = isinstance(windows, NeighborWindows) and problem.algebra.arrays > 1
+        if merges_lists and self.sharding == "none":
+            return lists_in_strips(self, solve, problem)
         if not (self.one_device and sliding and is_static(problem.shape)):
             return solve(problem)
         if problem.derivative_in and not problem.derivative_in & {"weights", "parameter"}:

@@ -29,6 +29,7 @@ class CpuThresholds(Thresholds):
         large_bytes: glibc maps this much memory afresh for each call.
         strip_bytes: The input of one strip.
         derivative_strip_bytes: The same, for a derivative in weights or a parameter.
+        lists_strip_bytes: The result of one strip of a merge over lists of neighbours.
         keys_at_once: How many windows of a rolling quantile a loop takes in one step.
         sorted_keys_at_once: The same in cells, where many rows share their segments.
         segment_block: How many of a segment's sorted cells are counted together.
@@ -44,6 +45,7 @@ class CpuThresholds(Thresholds):
     float64_row: int = 24
     mapped_elements: int = 2**16
     nodes_at_once: int = 1
+    gathered_at_once: int = 2**16
     int16_turns: int = 2**15
 
     strided_taps: int = 16
@@ -61,6 +63,7 @@ class CpuThresholds(Thresholds):
     large_bytes: int = 32 * 2**20
     strip_bytes: int = 2**20
     derivative_strip_bytes: int = 2**17
+    lists_strip_bytes: int = 2**18
     keys_at_once: int = 2**14
     sorted_keys_at_once: int = 2**18
     segment_block: int = 16

@@ -133,38 +133,67 @@ class ById:
         return target.tuned(ById, self.often_crowded).scatter_sum(x, ids, axis, count)
 
     def _by_slots(self, work: Scattering, terms: Terms | None, sizes: jax.Array) -> jax.Array:
-        """Deals the values of each crowded place over slots of its own, and then adds those up.
+        ids, axis = work.ids, work.axis
+        slots = Slots.of(self.target, sizes.astype(ids.dtype), axis, ids.shape[axis])
+        dealt = slots.deal(ids, positions(ids.ndim, axis, ids.shape[axis]))
+        return slots.collect(self.scatter(work._replace(ids=dealt, places=slots.places), terms))
 
-        The slots lie after the places, so one scatter in float32 takes all the values.
-        """
-        (*_, ids, axis, count, _), longest_run = work, self.target.thresholds.longest_run
-        length, share = ids.shape[axis], max(longest_run // 2, 1)
-        slot_count = length // share + 1
-        no_place, no_slot = (jnp.asarray(n).astype(ids.dtype) for n in (count, slot_count))
-        slots = select(sizes > longest_run, sizes // share, 0).astype(ids.dtype)
-        firsts = lax.cumsum(slots, axis) - slots
-        rows = select(slots > 0, no_place + firsts, positions(ids.ndim, axis, count, ids.dtype))
-        chance = _shuffled(ids.ndim, axis, length) * take_along(slots, ids, axis).astype(np.float32)
-        dealt = take_along(rows, ids, axis) + chance.astype(ids.dtype)
-        dealt = select(ids < no_place, dealt, no_place + no_slot)
-        both = self.scatter(work._replace(ids=dealt, places=count + slot_count), terms)
 
-        heads = select(slots > 0, firsts, no_slot)
-        heads = lax.cummax(scatter_into(lax.scatter_max, 0, firsts, heads, axis, slot_count), axis)
-        parts = section(both, axis, count, slot_count, 0)
-        if self.target.adds_in_float64:
-            adding = Scattering(lax.scatter_add, 0, parts, heads, axis, slot_count)
-            parts = self.scatter(adding._replace(widen=in_double_precision))
+class Slots(NamedTuple):
+    """Spare places, over which a crowded place's values are dealt, so that no sum of them is long.
+
+    They lie after the real places, so scatters in float32 take all the values.
+
+    Attributes:
+        target: The target.
+        axis: The axis of the places.
+        counts: How many slots each place has.
+        firsts: The number of each place's first slot.
+        total: How many slots there is room for.
+    """
+
+    target: Target
+    axis: int
+    counts: jax.Array
+    firsts: jax.Array
+    total: int
+
+    @staticmethod
+    def of(target: Target, sizes: jax.Array, axis: int, values: int) -> "Slots":
+        """For places that get these numbers of values, and at most `values` in all."""
+        longest_run = target.thresholds.longest_run
+        share = max(longest_run // 2, 1)
+        counts = select(sizes > longest_run, sizes // share, 0)
+        return Slots(target, axis, counts, lax.cumsum(counts, axis) - counts, values // share + 1)
+
+    @property
+    def places(self) -> int:
+        return self.counts.shape[self.axis] + self.total
+
+    def deal(self, ids: jax.Array, turns: jax.Array) -> jax.Array:
+        """Where each value goes. `turns` numbers them, and a hash of that chooses the slot."""
+        bits, golden = turns.astype(np.uint32), np.uint32(0x9E3779B9)
+        bits *= golden
+        chance = (((bits ^ (bits >> 15)) * golden) >> 10).astype(np.float32) * 2.0**-22
+        real = self.counts.shape[self.axis]
+        no_place, no_slot = (jnp.asarray(n).astype(ids.dtype) for n in (real, self.places))
+        counts, firsts = (take_along(x, ids, self.axis) for x in (self.counts, self.firsts))
+        slot = no_place + firsts + (chance * counts.astype(np.float32)).astype(ids.dtype)
+        return select(ids < no_place, select(counts > 0, slot, ids), no_slot)
+
+    def collect(self, totals: jax.Array) -> jax.Array:
+        """The real places' sums, from the `totals` of the values that were dealt."""
+        (target, axis, counts, firsts, total), real = self, self.counts.shape[self.axis]
+        heads = select(counts > 0, firsts, jnp.asarray(total).astype(firsts.dtype))
+        heads = lax.cummax(scatter_into(lax.scatter_max, 0, firsts, heads, axis, total), axis)
+        parts = section(totals, axis, real, total, 0)
+        if target.adds_in_float64:
+            parts = ById(target, often_crowded=True).add_up(parts, heads, axis, total)
         else:
             parts = _add_up_runs(parts, heads, axis)
-        return select(slots > 0, take_along(parts, firsts, axis), section(both, axis, 0, count, 0))
-
-
-def _shuffled(ndim: int, axis: int, length: int) -> jax.Array:
-    """A hash of each position, from 0 up to 1, so that no regular pattern of ids crowds a slot."""
-    bits, golden = positions(ndim, axis, length, np.uint32), np.uint32(0x9E3779B9)
-    bits *= golden
-    return (((bits ^ (bits >> 15)) * golden) >> 10).astype(np.float32) * 2.0**-22
+        return select(
+            counts > 0, take_along(parts, firsts, axis), section(totals, axis, 0, real, 0)
+        )
 
 
 def _add_up_runs(values: jax.Array, owners: jax.Array, axis: int) -> jax.Array:

@@ -66,7 +66,7 @@ class Ranking(abc.ABC):
 
 
 class Windows(abc.ABC):
-    """The windows of one call: a frozen pytree, whose leaves are its ids, lengths or ends.
+    """The windows of one call: a frozen pytree, whose leaves are its ids, ends or other arrays.
 
     A kind must give a `plan` and a `ranking`. The plan's kernels fold a pytree over each window,
     and spread one back. Sums, counts, winners and merged statistics all follow from that.
@@ -77,6 +77,8 @@ class Windows(abc.ABC):
     routes_by_index: ClassVar[bool] = False
     # Whether the cells are scattered, which under `vmap` would copy them for each set of windows.
     scatters: ClassVar[bool] = False
+    # Whether a window's scan order is the array's. If not, it has `cells_at` and `end_cells`.
+    in_array_order: ClassVar[bool] = True
 
     @property
     @abc.abstractmethod
@@ -145,6 +147,17 @@ class Windows(abc.ABC):
         the last cell. Sliding windows don't need this, since slices read theirs.
         """
         raise NotImplementedError
+
+    def cells_at(self, taps: jax.Array) -> jax.Array:
+        """The position that each window's tap reads in a plan of one pass, or -1 for no tap."""
+        raise NotImplementedError
+
+    def end_cells(self, mask: jax.Array | None, last: bool, target: "Target") -> jax.Array | None:
+        """The position of each window's first or last present cell, or else one out of range.
+
+        None leaves it to the caller, who pools the positions.
+        """
+        return None
 
     def ties_by_index(self, ndim: int) -> bool:
         """Whether to break ties by index, which frees the passes from running in scan order."""

@@ -198,7 +198,8 @@ class _FirstMax(Picker):
             values, _, indices = passes.forward(plan, target, cells, run)[-1]
             return values, indices if self.with_indices else None, list(taps.values())
 
-        plan, has_indices = self._plan(target), self.with_indices or by_index
+        from_taps = self.with_indices and not self.windows.in_array_order
+        plan, has_indices = self._plan(target), by_index or (self.with_indices and not from_taps)
         # If x is read once, the layer that makes it can fuse with the pool. Then the taps need the
         # pin, since each cell of a window reads them on the way back.
         read_once = not has_indices and all(takes_one_reduction(s, target) for s in plan.passes)
@@ -209,7 +210,9 @@ class _FirstMax(Picker):
             )
         values, indices, taps = target.rewrite_passes(plan, cells, solve)
         taps = list(map(target.pin, taps)) if read_once else taps
-        if indices is not None:
+        if from_taps:
+            indices = self.windows.cells_at(*taps)
+        elif indices is not None:
             indices = select(indices != no_winner(indices.dtype), indices, -1)
         return Picked(values, indices), dict(zip(_slots(plan), taps, strict=True))
 

@@ -40,6 +40,8 @@ class Thresholds:
         sorted_ranks: The fewest quantiles for which windows that don't overlap are sorted.
         nodes_at_once: How many of the six nodes that a range takes from a level of its tree share
             one scatter, if the ranges are many. It is six or one.
+        gathered_at_once: How many elements of lists of neighbours a loop takes in one step, if one
+            place of each list has fewer.
         flat_elements: An array with fewer elements may be indexed flat, in int32.
         int16_turns: Unpooling numbers fewer values than this in int16, which saves a third of its
             scratch. A GPU has an atomic maximum only for 32 bits.
@@ -67,5 +69,6 @@ class Thresholds:
     mapped_elements: int = 2**21
     sorted_ranks: int = 3
     nodes_at_once: int = 6
+    gathered_at_once: int = 2**30
     flat_elements: int = 2**30
     int16_turns: int = 0

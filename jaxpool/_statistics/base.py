@@ -9,11 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpool._engine.arrays import in_range, merge_axes, split_axis
+from jaxpool._engine.by_id import ById
 from jaxpool._engine.contracts import Problem, Ranks, Target, Windows
 from jaxpool._engine.first_max import first_max
 from jaxpool._engine.merges import merge
 from jaxpool._engine.picking import Picked, ranked
 from jaxpool._engine.plan import Algebra
+from jaxpool._engine.staging import varying_together
 from jaxpool._engine.summaries import Cells, Mergeable, Merged, Summary
 from jaxpool._engine.sums import over_total, weighted, window_sum
 from jaxpool._engine.types import Array, Count, Number, PyTree, mean_dtype, widened
@@ -78,6 +81,14 @@ class Pooling:
         `sets` says how many such ranks the caller maps over.
         """
         return ranked(x, self.mask, Ranks(by_window, by_count), sets, self.windows, self.target)
+
+    def take(self, x: jax.Array, at: jax.Array) -> jax.Array:
+        """Each window's cell at a flat position, or 0 if that is out of range."""
+        axes, dimensions = self.windows.axes, self.windows.dimensions
+        x, at = varying_together((merge_axes(x, axes), merge_axes(at, axes)))
+        at = in_range(at, x.shape[min(axes)], at.dtype)
+        cells = self.target.tuned(ById).take(x, at, min(axes))
+        return split_axis(cells, axes, [dimension.count for dimension in dimensions])
 
     def merge(self, statistic: Mergeable[PyTree], cells: Cells, parameter: PyTree) -> Merged:
         """Summarizes each cell, combines the summaries, and finishes each window."""

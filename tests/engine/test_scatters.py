@@ -26,6 +26,7 @@ KINDS = {
     "lengths": {"window": jp.Bins(2, [3, 5]), "axes": 2},
     "segments": {"window": jp.Segments(np.arange(6) % 4, 3), "axes": 2},
     "ranges": {"window": jp.Ranges([0, 2], [5, 6]), "axes": 2},
+    "neighbors": {"window": jp.Neighbors([[0, 2], [2, -1]]), "axes": 2},
 }
 SHAPE = (2, 4, 6, 2)
 
@@ -40,6 +41,7 @@ POOLS = {
     "max": jp.max_pool,
     "std": jp.std_pool,
     "median": jp.median_pool,
+    "last": jp.last_pool,
     "windows": lambda x, **placing: jp.windows(x, **placing)[0],
     "unpool": unpool,
 }
@@ -64,12 +66,12 @@ ROWS = {
         "(avg|std) segments|segment_softmax ",
         ("avg", "segments"),
     ),
-    "`unpool` over `Ranges`, or over `Bins` with `lengths`": (
-        "unpool (ranges|lengths)",
+    "`unpool` over `Ranges` or `Neighbors`, or over `Bins` with `lengths`": (
+        "unpool (ranges|neighbors|lengths)",
         ("unpool", "ranges"),
     ),
-    "any pool over `Ranges`, or over `Bins` with `lengths`": (
-        ".* (ranges|lengths)",
+    "any pool over `Ranges` or `Neighbors`, or over `Bins` with `lengths`": (
+        ".* (ranges|neighbors|lengths)",
         ("max", "lengths"),
     ),
     "`unpool` over `Segments`": ("unpool segments", ("unpool", "segments")),
@@ -81,6 +83,7 @@ ROWS = {
         "windows (even|uneven|segments|footprint|long)",
         ("windows", "footprint"),
     ),
+    "`first_pool` and `last_pool`": ("last .*", ("last", "sliding")),
     "pools over boxes": ("roi_.*", ("roi_max", "")),
     'a `pad_mode` of `"reflect"`, `"symmetric"` or `"wrap"`, on a [symbolic length](#export)': (
         ".* symbolic",

@@ -137,7 +137,11 @@ def test_integer_input_has_no_gradient():
 def test_every_public_function_is_among_the_calls():
     traced = "".join(str(jax.make_jaxpr(call)(X)) for call in CALLS.values())
     missing = {name for name in jp.__all__ if not re.search(rf"name={name}\b", traced)}
-    assert missing == {"Bins", "Ranges", "Segments", "output_lengths", "output_shape", "portable"}
+    assert missing - {"Bins", "Neighbors", "Ranges", "Segments"} == {
+        "output_lengths",
+        "output_shape",
+        "portable",
+    }
 
 
 def test_sums_transpose(target):

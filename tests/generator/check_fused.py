@@ -17,7 +17,8 @@ from tests.generator.oracle import expect
 from tests.targets import on
 
 SAMPLED_CELLS = 100_000
-PICKS = ("max", "max_with_indices", "min", "median", "quantile", "roi_max", "fold")
+WHOLE_SHARES = ("max", "max_with_indices", "min", "first", "last", "roi_max")
+PICKS = (*WHOLE_SHARES, "median", "quantile", "fold")
 # The slopes of each live window add up to 1.
 AVERAGES = (*PICKS, "avg", "logsumexp", "softmax", "roi_align")
 DEVIATIONS = ("std", "var", "corr")
@@ -53,7 +54,7 @@ def _program(fused, arrays, direction):
     arrays = arrays | {"scores": h, "y": h, "greater": _greater}
     if fused.derived is not None:
         given = arrays.get(fused.derived, h)
-        some = h.ravel()[: given.size].reshape(given.shape)
+        some = jnp.resize(h, given.shape)
         arrays[fused.derived] = DERIVED[fused.derived](some, given)
 
     def pool(h):
@@ -127,7 +128,7 @@ def _softmax_faults(weights, ids, axis, doubt):
 
 def _lost_gradient(call, y, live, derivative, doubt):
     """With a cotangent or a tangent of ones. Whole shares add up exactly, until they are many."""
-    whole = call.statistic in ("max", "max_with_indices", "min", "roi_max")
+    whole = call.statistic in WHOLE_SHARES
     if call.mode == "jvp" and (worst := abs(derivative - live).max()) > doubt:
         yield f"A window's slopes are {worst:.2g} away from a total of 1."
     if call.mode == "vjp":

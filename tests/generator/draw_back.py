@@ -8,7 +8,7 @@ import numpy as np
 from tests.generator import draw_windows as kinds
 from tests.generator import oracle_windows as oracle
 from tests.generator.calls import Code
-from tests.generator.draw_data import broadcasting, chance, draw_mask, pick
+from tests.generator.draw_data import broadcasting, chance, draw_mask, ints, pick
 from tests.generator.oracle_windows import NOTHING, Listing
 
 MOST_PAIRS = 100_000  # of a window and a cell, where the oracle lists them all
@@ -40,12 +40,14 @@ def _table(rows):
 
 def listed(rng, statistic, large):
     """`windows` over a kind that doesn't slide. Each place in a list is a window of its own."""
-    windows = pick(rng, kinds.bins, kinds.segments, kinds.ranges)(rng, statistic, large)
+    kind = pick(rng, kinds.bins, kinds.segments, kinds.ranges, kinds.neighbors)
+    windows = kind(rng, statistic, large)
     size = pick(rng, 1, 3, int(rng.integers(1, 20)))
 
     def cells(at, arrays):
         sources, origins, *_ = windows.cells(at[:-1], arrays)
-        sources = np.take_along_axis(sources, np.argsort(sources < 0, 1, kind="stable"), 1)
+        if kind is not kinds.neighbors:  # whose absent entries keep their places
+            sources = np.take_along_axis(sources, np.argsort(sources < 0, 1, kind="stable"), 1)
         sources = np.pad(sources, ((0, 0), (0, size)), constant_values=NOTHING)
         return Listing(np.take_along_axis(sources, at[-1][:, None], 1), origins)
 
@@ -61,7 +63,9 @@ def listed(rng, statistic, large):
 
 def spread(rng, statistic, large):
     """`unpool`. Each cell is a window, over the values of the windows that hold it."""
-    kind = pick(rng, kinds.sliding, kinds.sliding, kinds.bins, kinds.segments, kinds.ranges)
+    kind = pick(
+        rng, kinds.sliding, kinds.sliding, kinds.bins, kinds.segments, kinds.ranges, kinds.neighbors
+    )
     windows = kind(rng, statistic, False)
     if not _small(windows) or "pad_mode" in windows.keywords:
         return None
@@ -113,10 +117,11 @@ def grouped(rng, statistic, large):
     windows = kinds.ranges(rng, statistic, large)
     shape, (axis,), span = windows.shape, windows.axes, int(rng.integers(1, 9))
     closed, center = pick(rng, "right", "left", "both", "neither"), chance(rng, 0.3)
+    offset = pick(rng, None, *ints(rng, -9, 9, 2))
 
     def cells(at, arrays):
         runs = np.cumsum(np.diff(arrays["groups"], prepend=-2) != 0)
-        last = at[axis] + center * ((span - 1) // 2)
+        last = at[axis] + (offset or 0) + center * ((span - 1) // 2)
         rows = (
             last[:, None]
             + np.arange(closed in ("right", "neither"), span + (closed in ("right", "both")))
@@ -131,7 +136,8 @@ def grouped(rng, statistic, large):
         runs = np.cumsum(rng.random(shape[axis]) < 0.2)  # with padding between them
         return {"groups": np.where(runs % 2, -1, runs).astype(np.int32)}
 
-    window = f"jp.Ranges.rolling({span}, groups=groups, closed={closed!r}, center={center})"
+    options = f"closed={closed!r}, center={center}, offset={offset}"
+    window = f"jp.Ranges.rolling({span}, groups=groups, {options})"
     spelling = f"jp.{{}}_pool(x, {window}"
     return replace(
         windows, result=shape, spelling=spelling, cells=cells, taps=span + 1, arrays=arrays

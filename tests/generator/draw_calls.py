@@ -14,7 +14,7 @@ from tests.generator.oracle_statistics import FOLD, STATISTICS
 
 ANY_WINDOWS = [
     *("max", "min", "max_with_indices", "min_with_indices", "sum", "avg", "lp", "gem", "logsumexp"),
-    *("softmax", "var", "std", "cov", "corr", "median", "quantile"),
+    *("softmax", "var", "std", "cov", "corr", "median", "quantile", "first", "last"),
 ]
 # Each kind of window with the statistics that it takes. A repeated name is drawn more often.
 PAIRS = {
@@ -29,6 +29,7 @@ PAIRS = {
     kinds.bins: [*ANY_WINDOWS, "max", "avg"],
     kinds.segments: ANY_WINDOWS,
     kinds.ranges: ANY_WINDOWS,
+    kinds.neighbors: ANY_WINDOWS,
     kinds.whole: ["max", "avg"],
     kinds.fractional: ["max", "max_with_indices"],
     kinds.unpooled: ["unpool"],
@@ -48,13 +49,14 @@ SECOND_TURNS = [
         for kind in (kinds.sliding, kinds.bins, kinds.segments, kinds.ranges)
     ),
     *((kinds.sliding, statistic) for statistic in ("max", "blur", "fold")),
+    *((kinds.neighbors, statistic) for statistic in ("avg", "softmax", "std")),
     (kinds.ranges, "median"),
     (kinds.regions, "roi_align"),
     (back.own_segment, "segment_softmax"),
 ]
 SLIDING = (kinds.sliding, kinds.bordered, kinds.rolling)
 MASKED = (*SLIDING, kinds.bins, kinds.whole, kinds.segments, kinds.ranges)
-MASKED += (back.listed, back.own_segment, back.grouped)
+MASKED += (kinds.neighbors, back.listed, back.own_segment, back.grouped)
 WEIGHTED = ("sum", "avg", "var", "std", "cov", "corr")
 PARAMETERS = {
     "lp": ("p", (0.5, 0.9, 1, 2, 2, 3, 3.5, 20)),

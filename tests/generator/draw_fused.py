@@ -95,6 +95,7 @@ DERIVED = {
     "weights": lambda h, _: jax.nn.relu(h - 0.5),
     "ids": lambda h, ids: ids + jnp.floor(8 * h).astype(ids.dtype) % 2,
     "stops": lambda h, stops: stops + jnp.floor(8 * h).astype(stops.dtype) % 2,
+    "indices": lambda h, indices: indices - jnp.floor(8 * h).astype(indices.dtype) % 2,
     "boxes": lambda h, boxes: boxes + jnp.floor(8 * h).astype(boxes.dtype) % 2,
 }
 
@@ -178,6 +179,18 @@ def ranges(rng, statistic, shape, axes, length=None):
     return Windows(shape, axes, result, spelling, {}, cells, length, lambda _: ends)
 
 
+def neighbors(rng, statistic, shape, axes):
+    (axis,) = axes = axes[:1]
+    count, size = max(shape[axis] // pick(rng, 1, 4, 40), 2), pick(rng, 3, 16, 40)
+    result, cells = kinds.resized(shape, axes, [count]), partial(oracle.neighbors, shape, axes)
+
+    def arrays(rng):
+        return {"indices": rng.integers(-1, shape[axis], (count, size), np.int32)}
+
+    spelling = "jp.{}_pool(x, jp.Neighbors(indices)"
+    return Windows(shape, axes, result, spelling, {}, cells, size, arrays)
+
+
 def fractional(rng, statistic, shape, axes):
     window, size = (2,) * len(axes), tuple(min(shape[axis] * 2 // 3, 300) for axis in axes)
     spelling = f"jp.fractional_{{}}_pool(key, x, {window}, {size}"
@@ -208,9 +221,10 @@ def boxes(rng, statistic, shape, axes):
 
 
 _ANY_WINDOWS = ("max", "max_with_indices", "min", "median", "quantile", "avg", "lp", "gem")
-_ANY_WINDOWS += ("logsumexp", "softmax", "std", "var", "corr")
+_ANY_WINDOWS += ("logsumexp", "softmax", "std", "var", "corr", "first", "last")
+_KINDS = (sliding, segments, ranges, neighbors, bins, whole)
 TURNS = [
-    *((kind, name) for name in _ANY_WINDOWS for kind in (sliding, segments, ranges, bins, whole)),
+    *((kind, name) for name in _ANY_WINDOWS for kind in _KINDS),
     *((kind, name) for name in ("max", "max", "median") for kind in (sliding, segments, ranges)),
     (sliding, "fold"),
     (segments, "segment_softmax"),
@@ -234,9 +248,11 @@ def draw_fused(seed):
         derived = pick(rng, None, "boxes")
     elif kind is not fractional and statistic not in ("fold", "segment_softmax"):
         options["empty"] = EMPTY
-        own = {segments: "ids", ranges: "stops"}.get(kind, "where")
+        own = {segments: "ids", ranges: "stops", neighbors: "indices"}.get(kind, "where")
         weights = "weights" if statistic in ("avg", "std", "var") else "where"
-        derived = pick(rng, *[None] * 6, "where", own, weights)
+        derived = pick(
+            rng, *[None] * (1 if statistic in ("first", "last") else 6), "where", own, weights
+        )
     if derived in ("where", "weights"):
         options[derived] = Code(derived)
     dtype = pick(rng, *["bfloat16"] * 3, "float16", "float32", "float32")

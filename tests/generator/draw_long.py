@@ -97,6 +97,26 @@ def many_ranges(rng, statistic):
     return _ranges(rng, int(rng.integers(1, 7)), _between(rng, 4_000, 50_000))
 
 
+def _lists(rng, length, count, size):
+    shape, axes = _layout(rng, length)
+
+    def arrays(rng):
+        return {"indices": rng.integers(-1, min(length, 3), (count, size), np.int32)}
+
+    spelling, result = "jp.{}_pool(x, jp.Neighbors(indices)", resized(shape, axes, [count])
+    cells = partial(oracle.neighbors, shape, axes)
+    return Windows(shape, axes, result, spelling, {"axes": axes}, cells, size, arrays)
+
+
+def long_lists(rng, statistic):
+    return _lists(rng, int(rng.integers(3, 300)), 2, _between(rng, 4_000, 200_000))
+
+
+def many_lists(rng, statistic):
+    length, size = _between(rng, 3, 30_000), int(rng.integers(1, 20))
+    return _lists(rng, length, _between(rng, 4_000, 50_000), size)
+
+
 def wide_borders(rng, statistic):
     shape, axes = _layout(rng, int(rng.integers(1, 4)))
     padding, mode = _between(rng, 4_000, 50_000), pick(rng, "edge", "reflect", "symmetric", "wrap")
@@ -126,7 +146,8 @@ def boxes(rng, statistic):
 SUMMED = ("sum", "avg", "var", "softmax", "logsumexp", "lp")
 TURNS = [
     *((kind, name) for kind in (whole, sliding, few_bins, segments) for name in SUMMED),
-    *((long_ranges, name) for name in ("sum", "std")),
+    *((kind, name) for kind in (long_ranges, long_lists) for name in ("sum", "std")),
+    *((many_lists, name) for name in ("sum", "max", "logsumexp", "last")),
     *((kind, name) for kind in (many_bins, many_ranges) for name in ("sum", "max", "median")),
     *((wide_borders, name) for name in ("sum", "max")),
     *((boxes, name) for name in ("roi_align", "roi_align", "roi_max")),

@@ -255,6 +255,26 @@ def ranges(rng, statistic, large):
     return Windows(shape, axes, result, spelling, {"axes": axes[0]}, cells, taps, arrays)
 
 
+def neighbors(rng, statistic, large):
+    (length,) = _lengths(rng, 1, large)
+    shape, axes = _layout(rng, (length,), large)
+    count = pick(rng, 1, *ints(rng, 1, 20, 2), length, *ints(rng, 1, length if large else 300, 1))
+    size = pick(rng, 1, *ints(rng, 2, 9, 3), *ints(rng, 9, 40, 2), *ints(rng, 40, 400, 1))
+    own = pick(rng, (count,), (count,), resized(broadcasting(rng, shape), axes, (count,)))
+    dtype = np.int32 if large else pick(rng, np.int32, np.int32, np.int16, np.uint8)
+
+    def arrays(rng):
+        """Lists in any order, with repeats and gaps; or padded ones; or ones that share a cell."""
+        any_cells = rng.integers(-2, length + 2, (*own, size))
+        padded = np.where(np.arange(size) < rng.integers(size + 1, size=(*own, 1)), any_cells, -1)
+        crowded = np.where(rng.random(padded.shape) < 0.7, rng.integers(length), any_cells)
+        return {"indices": pick(rng, any_cells, padded, crowded).astype(dtype)}
+
+    result, cells = resized(shape, axes, (count,)), partial(oracle.neighbors, shape, axes)
+    spelling = "jp.{}_pool(x, jp.Neighbors(indices)"
+    return Windows(shape, axes, result, spelling, {"axes": axes[0]}, cells, size, arrays)
+
+
 def fractional(rng, statistic, large):
     lengths = _lengths(rng, _rank(rng, large), large)
     shape, axes = _layout(rng, lengths, large)

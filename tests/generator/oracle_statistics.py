@@ -72,6 +72,12 @@ def greatest(cells, sign=1):
     return Reduced(Near(sign * best), {"x": Near(1.0 * wins)}, winners=wins.argmax(1)[:, None])
 
 
+def end(cells, step=1):
+    """The first present cell, or with a step of -1 the last."""
+    chosen = _first(cells.present[:, ::step])[:, ::step]
+    return Reduced(Near(_total(np.where(chosen, cells.x, 0))), {"x": Near(1.0 * chosen)})
+
+
 def weighted_sum(cells):
     """No order of adding is promised, so terms whose magnitudes overflow may give anything."""
     terms = cells.weights * cells.x
@@ -357,6 +363,8 @@ STATISTICS = {
     "max_with_indices": Statistic(greatest, _kept, _lowest, "indices"),
     "min": Statistic(partial(greatest, sign=-1), _kept, _highest),
     "min_with_indices": Statistic(partial(greatest, sign=-1), _kept, _highest, "indices"),
+    "first": Statistic(end, _kept),
+    "last": Statistic(partial(end, step=-1), _kept),
     "softmax": Statistic(softmax),
     "cov": Statistic(covariance),
     "corr": Statistic(correlation),

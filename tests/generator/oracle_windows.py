@@ -135,7 +135,7 @@ def _plane(shape, axes):
 
 def _own(array, at):
     """Each window's entry of an array that broadcasts along any axes."""
-    return array[tuple(i if n > 1 else 0 * i for i, n in zip(at, array.shape, strict=True))]
+    return array[tuple(i if n > 1 else 0 * i for i, n in zip(at, array.shape, strict=False))]
 
 
 def segments(shape, axes, at, arrays):
@@ -164,6 +164,12 @@ def ranges(shape, axes, at, arrays):
 
     starts = arrays.get("starts", 0 * arrays["stops"])
     return grid(shape, axes, at, [_between(ends(starts), ends(arrays["stops"]))])
+
+
+def neighbors(shape, axes, at, arrays):
+    lists = arrays["indices"].astype(int)
+    own = lists[at[axes[0]]] if lists.ndim == 2 else _own(lists, at)
+    return grid(shape, axes, at, [np.where((own >= 0) & (own < shape[axes[0]]), own, NOTHING)])
 
 
 def fractional(shape, axes, window, size, at, arrays):

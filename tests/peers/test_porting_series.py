@@ -22,12 +22,19 @@ with warnings.catch_warnings(action="ignore"):  # it uses parts of torch that ar
     from torch_geometric.nn import aggr
 
 NAMES = {"jax": jax, "jnp": jnp, "np": np, "jp": jp, "jraph": jraph, "aggr": aggr}
-NAMES |= {"pd": pandas, "xr": xarray, "bn": bottleneck, "ndimage": ndimage}
+NAMES |= {
+    "pd": pandas,
+    "xr": xarray,
+    "bn": bottleneck,
+    "ndimage": ndimage,
+    "F": torch.nn.functional,
+}
 DEFINITIONS = re.findall(r"(?m)^(?:ends|so_far|three_days|dates|day|days) = .*$", SERIES)
 # The page's list of differences: the start of a library's call, and the data that it differs on.
 DIFFERENT = {
     "bn.move_mean": "inf",
     "bn.move_std": "inf",
+    'F.embedding_bag(bags % len(h), 1.0 * h, mode="max"': "nan",
     "aggr.MedianAggregation": "nan",
     "aggr.SoftmaxAggregation": "inf",
 }
@@ -46,6 +53,8 @@ def data(kind):
     hours = np.cumsum(rng.choice([6, 12, 24, 72], 48, p=[0.4, 0.3, 0.2, 0.1]))
     t = np.datetime64("2024-01-01T05:00:00") + hours.astype("timedelta64[h]")
     arrays = {"v": v, "w": w, "g": g, "h": np.stack([v, w], 1), "a": rng.normal(size=(48, 1))}
+    arrays["bags"] = rng.integers(47, size=(9, 6))
+    arrays["bags"][np.tri(9, 6, -2, bool)] = -1  # down to an empty bag
     return arrays | {"plane": v.reshape(6, 8), "labels": g.reshape(6, 8)}, {"t": t, "k": 4, "n": 10}
 
 
@@ -58,6 +67,7 @@ def test_a_row(library, theirs, ours, kind):
     found = np.asarray(eval(ours, names), np.float64)
 
     converters = {"PyTorch Geometric": torch.tensor, "jax.ops": jnp.asarray, "jraph": jnp.asarray}
+    converters["PyTorch"] = torch.tensor
     names |= jax.tree.map(converters.get(library, np.asarray), arrays)
     with np.errstate(all="ignore"):
         expected = np.asarray(eval(theirs, names), np.float64)

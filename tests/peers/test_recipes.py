@@ -1,6 +1,7 @@
 """The manual's pages whose code needs other libraries, and its recipes against those libraries."""
 
 import warnings
+from functools import partial
 from types import SimpleNamespace
 
 import jax
@@ -13,7 +14,7 @@ from scipy import stats
 
 import jaxpool as jp
 from tests import test_docs
-from tests.helpers import assert_close
+from tests.helpers import assert_close, train
 
 with warnings.catch_warnings(action="ignore"):  # it uses parts of torch that are deprecated
     from torch_geometric import utils
@@ -67,8 +68,7 @@ def test_a_missing_value_spoils_no_gradient_of_the_z_scores(recipes):
 def test_the_recipes_for_each_group(recipes):
     x, every = jnp.asarray(X), range(8)
     assert_close(recipes.count(x, GROUPS), BY_ID.count().reindex(every, fill_value=0))
-    found = [*recipes.first_and_last(x, GROUPS), recipes.skew(x, GROUPS)]
-    assert_close(found, BY_ID.agg(["first", "last", "skew"]).reindex(every).T)
+    assert_close(recipes.skew(x, GROUPS), BY_ID.skew().reindex(every))
 
 
 def test_the_rolling_recipes(recipes):
@@ -120,3 +120,73 @@ def test_attention_weights_and_dense_batches_are_pytorch_geometrics():
     dense, real = utils.to_dense_batch(*tensors)
     assert_close(elements.mT, dense)
     assert_close(present[:, 0], real)
+
+
+def test_a_pointnet_layer_is_the_one_that_gathers_each_pair(recipes):
+    rng = np.random.default_rng(0)
+    points, features = rng.uniform(-1, 1, (2, 80, 3)).astype(np.float32)
+    points[70:] = features[70:] = np.nan
+    is_point, centres = np.arange(80) < 70, np.vstack([points[:20], np.float32([[9, 9, 9]])])
+    params = dict(
+        zip(("features", "offsets"), rng.standard_normal((2, 3, 5), np.float32), strict=True)
+    )
+    params["bias"] = np.ones((1, 5), np.float32)
+
+    def by_pairs(params):
+        offsets = points[None, :70] - centres[:, None]
+        each = features[None, :70] @ params["features"] + offsets @ params["offsets"]
+        inside = (offsets**2).sum(-1, keepdims=True) <= 0.25
+        return jnp.where(inside, jax.nn.relu(each + params["bias"][None]), 0).max(1)
+
+    cloud = points, features, is_point, centres
+    with jax.numpy_rank_promotion("allow"):
+        found = train(lambda params: recipes.set_abstraction(params, *cloud), params)
+    jax.tree.map(assert_close, found, train(by_pairs, params))
+
+
+def test_packed_sequences_are_pooled_as_they_would_be_alone(recipes):
+    ids = np.array([[-1, -1, 0, 0, 0, 2, -1], [1, 1, 0, -1, 2, 2, 2], [-1] * 7])
+    tokens = np.random.default_rng(0).standard_normal((3, 7, 2), np.float32)
+    tokens[ids < 0], query = np.nan, np.float32([2, -1])
+    attentive, gradient = train(partial(recipes.attentive_embeddings, tokens, ids, 3), query)
+    means, lasts = (
+        recipes.embeddings(pool, tokens, ids, 3) for pool in (jp.avg_pool, jp.last_pool)
+    )
+    assert np.isfinite(gradient).all()
+    for at in np.ndindex(3, 3):
+        own = tokens[at[0], ids[at[0]] == at[1]]
+        own = own if len(own) else np.zeros((1, 2))
+        expected = own.mean(0), own[-1], np.average(own, 0, np.exp(own @ query))
+        assert_close([means[at], lasts[at], attentive[at]], expected)
+
+
+@pytest.mark.parametrize("pool", [jp.avg_pool, jp.max_pool, jp.std_pool, jp.first_pool])
+def test_a_pool_token_by_token_is_the_causal_pool(recipes, pool):
+    tokens = np.repeat(X.reshape(20, 3, 1), 2, -1)
+    tokens[:6, 0] = np.nan  # padding on the left, besides the gaps
+    is_real = ~np.isnan(tokens[..., :1])
+
+    def by_token(tokens):
+        state = recipes.initial_state(tokens[0], 4)
+        return jax.lax.scan(partial(recipes.causal_step, pool), state, (tokens, is_real))[1]
+
+    whole = partial(pool, window=4, stride=1, padding="causal", axes=0, where=is_real, empty=0)
+    jax.tree.map(assert_close, train(by_token, tokens), train(whole, tokens))
+
+
+def test_bars_are_pandas_ohlc(recipes):
+    seconds = np.cumsum(np.random.default_rng(0).choice([0, 5, 20, 200], 60))
+    expected = pd.Series(X, pd.to_datetime(seconds, unit="s")).resample("min").ohlc()
+    assert_close(recipes.bars(X, seconds // 60 - seconds[0] // 60, len(expected)), expected)
+
+
+@pytest.mark.parametrize("span", [pd.DateOffset(months=1), pd.offsets.BDay(5)])
+def test_calendar_windows_over_gaps_repeats_and_a_change_of_clocks(recipes, span):
+    hours = np.cumsum(np.random.default_rng(0).choice([0, 7, 30, 100], 60))
+    times = pd.Timestamp("2024-01-28", tz="America/New_York") + pd.to_timedelta(hours, "h")
+    dates = [pd.Timestamp(time.date()) for time in times]
+    expected = [
+        np.nansum([X[j] for j in range(i + 1) if dates[j] > dates[i] - span]) for i in range(60)
+    ]
+    ranges = recipes.calendar_ranges(pd.Series(times), span)
+    assert_close(jp.sum_pool(X, ranges, axes=0, where=~np.isnan(X)), expected)

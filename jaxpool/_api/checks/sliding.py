@@ -26,7 +26,7 @@ from jaxpool._api.checks.scalars import (
     refuse_growth,
     static_length,
 )
-from jaxpool._api.kinds import Bins, Ranges, Segments
+from jaxpool._api.kinds import Kind
 from jaxpool._api.rolling import EXAMPLE
 from jaxpool._engine.geometry import Footprint, Sweep, ceil_div, whole_axis
 from jaxpool._engine.types import Shape
@@ -123,7 +123,7 @@ def _refuse_other_kinds(window: object) -> None:
             f"window is {window!r}, but a window's length is a number of elements.\n"
             f"For windows by time, pass {EXAMPLE}."
         )
-    if isinstance(window, Bins | Segments | Ranges):
+    if isinstance(window, Kind):
         raise BadTypeError(
             f"window is a {type(window).__name__}, but this function takes only sliding windows.\n"
             "Pass the window's length along each pooled axis."

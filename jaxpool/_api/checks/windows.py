@@ -23,7 +23,7 @@ from jaxpool._api.checks.scalars import (
     static_length,
 )
 from jaxpool._api.checks.sliding import Padding, PadMode, parse_sliding
-from jaxpool._api.kinds import Bins, Ranges, Segments
+from jaxpool._api.kinds import Bins, Kind, Neighbors, Ranges, Segments
 from jaxpool._api.rolling import EXAMPLE
 from jaxpool._engine.arrays import replaced
 from jaxpool._engine.contracts import Windows
@@ -31,10 +31,11 @@ from jaxpool._engine.geometry import Dimension, Sweep, whole_axis
 from jaxpool._engine.types import Listed, Shape
 from jaxpool._errors import BadTypeError, BadValueError
 from jaxpool._windows.bins.windows import BinWindows
+from jaxpool._windows.neighbors.windows import NeighborWindows
 from jaxpool._windows.ranges.windows import RangeWindows
 from jaxpool._windows.segments.windows import SegmentWindows
 
-Window: TypeAlias = OptionalInts | Bins | Segments | Ranges
+Window: TypeAlias = OptionalInts | Kind
 _OWN_IDS = (
     "If each example has its own ids, give them all of x's axes, with x's length or 1 on those "
     "that aren't pooled: ids[..., None] shares them among the channels."
@@ -52,7 +53,7 @@ def parse_windows(
     pad_mode: PadMode = "ignore",
     footprint: ArrayLike | None = None,
 ) -> Windows:
-    if not isinstance(window, Bins | Segments | Ranges):
+    if not isinstance(window, Kind):
         geometry = (stride, padding, dilation, ceil_mode, axes, pad_mode, footprint)
         return parse_sliding(shape, window, *geometry)
     refuse_sliding_option(window, "stride", stride, None)
@@ -68,7 +69,7 @@ def parse_windows(
 
 def refuse_sliding_option(window: Window, name: str, value: object, *defaults: object) -> None:
     left_out = isinstance(value, str | int | None) and value in defaults
-    if isinstance(window, Bins | Segments | Ranges) and not left_out:
+    if isinstance(window, Kind) and not left_out:
         raise BadValueError(
             f"{name}={value!r} is an option of sliding windows, but window is a "
             f"{type(window).__name__}, which already says where each window lies.\n"
@@ -76,11 +77,13 @@ def refuse_sliding_option(window: Window, name: str, value: object, *defaults: o
         )
 
 
-def parse_kind(shape: Shape, window: Bins | Segments | Ranges, axes: Ints | None) -> Windows:
+def parse_kind(shape: Shape, window: Kind, axes: Ints | None) -> Windows:
     if isinstance(window, Bins):
         return _parse_bins(shape, window, axes)
     if isinstance(window, Segments):
         return _parse_segments(shape, window, axes)
+    if isinstance(window, Neighbors):
+        return _parse_neighbors(shape, window, axes)
     return _parse_ranges(shape, window, axes)
 
 
@@ -89,9 +92,9 @@ def parse_max_size(max_size: Int | None, window: Window, parsed: Windows) -> int
     if max_size is None:
         listed = isinstance(window, Segments | Ranges)
         return _longest(window, parsed) if listed else parsed.most_cells
-    if not isinstance(window, Bins | Segments | Ranges):
+    if not isinstance(window, Kind):
         raise BadValueError(
-            f"max_size={max_size!r} is for Bins, Segments and Ranges, but window {window!r} "
+            f"max_size={max_size!r} is for windows that don't slide, but window {window!r} "
             "slides, and has a size of its own.\nLeave max_size out."
         )
     if (size := parse_int("max_size", max_size, max_size)) < 0:
@@ -180,7 +183,7 @@ def _parse_segments(shape: Shape, segments: Segments, given: Ints | None) -> Win
             f"each column, axes=0; across both, axes=(0, 1). {_OWN_IDS}"
         )
     lengths, pooled = tuple(shape[axis] for axis in axes), ids.shape
-    if ids.ndim != len(axes) and _fits_other_axes(ids, shape, axes):
+    if ids.ndim != len(axes) and _fits_other_axes(ids.shape, shape, axes):
         pooled = tuple(ids.shape[axis] for axis in axes)
     if len(pooled) != len(axes) or any(
         n not in (None, m) for n, m in zip(lengths, pooled, strict=True)
@@ -198,14 +201,39 @@ def _parse_segments(shape: Shape, segments: Segments, given: Ints | None) -> Win
     return SegmentWindows(tuple(Dimension(a, shape[a], counts[a]) for a in axes), ids)
 
 
-def _parse_ranges(shape: Shape, ranges: Ranges, axes: Ints | None) -> Windows:
+def _one_axis(kind: str, shape: Shape, axes: Ints | None) -> Shape:
     pooled = () if axes is None else parse_axes(shape, axes)
     if len(pooled) != 1:
         raise BadValueError(
-            f"Ranges lie along one axis, but axes is {axes!r}.\n"
+            f"{kind} lie along one axis, but axes is {axes!r}.\n"
             f"Name that axis of shape {shape}, such as axes=0."
         )
-    (axis,), ends, counts = pooled, {}, {}
+    return pooled
+
+
+def _parse_neighbors(shape: Shape, neighbors: Neighbors, axes: Ints | None) -> Windows:
+    (axis,) = pooled = _one_axis("Neighbors", shape, axes)
+    indices = parse_integers("indices", neighbors.indices)
+    shared = indices.ndim == 2
+    if not (shared or _fits_other_axes(indices.shape[:-1], shape, pooled)):
+        raise BadValueError(
+            f"indices has shape {indices.shape}, which does not fit x's shape {shape}.\nPass "
+            "(windows, k), with -1 to pad short lists. If each example has its own lists, give "
+            "them x's axes and then k, with x's length or 1 on those that aren't pooled: "
+            "indices[..., None, :] shares them among the channels."
+        )
+    if is_symbolic_dim(indices.shape[-1]):
+        raise BadTypeError(
+            f"indices has shape {indices.shape}, but the lists' length can't be symbolic.\n"
+            "Export with a fixed length, and pad shorter lists with -1."
+        )
+    count = indices.shape[0 if shared else axis]
+    return NeighborWindows(Dimension(axis, shape[axis], count), indices)
+
+
+def _parse_ranges(shape: Shape, ranges: Ranges, axes: Ints | None) -> Windows:
+    (axis,) = pooled = _one_axis("Ranges", shape, axes)
+    ends, counts = {}, {}
     for name in ("starts", "stops"):
         if _holds_times(getattr(ranges, name)):
             raise BadTypeError(
@@ -213,7 +241,7 @@ def _parse_ranges(shape: Shape, ranges: Ranges, axes: Ints | None) -> Windows:
                 f"For windows by time, pass {EXAMPLE}."
             )
         ends[name] = array = parse_integers(name, getattr(ranges, name))
-        if array.ndim > 1 and not _fits_other_axes(array, shape, pooled):
+        if array.ndim > 1 and not _fits_other_axes(array.shape, shape, pooled):
             raise BadValueError(
                 f"{name} has shape {array.shape}, which does not fit x's shape {shape}.\nPass an "
                 "int, a 1-D array, or an array with all of x's axes, of x's length or 1 on those "
@@ -242,8 +270,8 @@ def _holds_times(ends: Any) -> bool:
     return kind in ("m", "M") or isinstance(first, datetime.date | datetime.timedelta)
 
 
-def _fits_other_axes(array: jax.Array, shape: Any, axes: Shape) -> bool:
-    """Whether an array has all of x's axes, and broadcasts to it along the unpooled ones."""
-    pairs = enumerate(zip(array.shape, shape, strict=False))
+def _fits_other_axes(own: Shape, shape: Any, axes: Shape) -> bool:
+    """Whether a shape has all of x's axes, and broadcasts to it along the unpooled ones."""
+    pairs = enumerate(zip(own, shape, strict=False))
     others_fit = all(axis in axes or n is None or m in (1, n) for axis, (m, n) in pairs)
-    return array.ndim == len(shape) and others_fit
+    return len(own) == len(shape) and others_fit

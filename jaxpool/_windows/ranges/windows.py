@@ -135,5 +135,9 @@ class RangeWindows(Windows):
         at = self.starts[..., None] + positions(ndim + 1, ndim, size)
         return select(at < self.stops[..., None], at, self.dimension.length)
 
+    def end_cells(self, mask: jax.Array | None, last: bool, target: Target) -> jax.Array | None:
+        at = self.stops - 1 if last else self.starts
+        return select(self.starts < self.stops, at, -1) if mask is None else None
+
     def batch_shape(self, ndim: int) -> Shape:
         return self.starts.shape

@@ -1,0 +1,1 @@
+"""Neighbours: along one axis, each window lists its cells."""

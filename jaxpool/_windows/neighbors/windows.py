@@ -1,0 +1,106 @@
+"""Which cells each list holds, and the lists' plan and ranking."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpool._engine.arrays import (
+    below,
+    clipped,
+    in_range,
+    ndim_of,
+    replaced,
+    section,
+    select,
+    take_along,
+)
+from jaxpool._engine.by_id import ById
+from jaxpool._engine.contracts import Ranking, Target, Windows
+from jaxpool._engine.first_max import first_max
+from jaxpool._engine.geometry import Dimension, Sweep
+from jaxpool._engine.plan import INPUT, Algebra, Builder, Plan, Read
+from jaxpool._engine.types import PyTree, Shape
+from jaxpool._windows.neighbors.lists import Lists
+from jaxpool._windows.ranking import OnePass, single_pass
+
+_INT = np.dtype(np.int32)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False)
+class NeighborWindows(Windows):
+    """The last axis of `indices` lists each window's cells, and any number out of range is absent.
+
+    Once prepared, they are int32, and have the output's axes and then at least one place.
+    """
+
+    dimension: Dimension = field(metadata={"static": True})
+    indices: jax.Array
+
+    routes_by_index = True
+    in_array_order = False
+
+    def __repr__(self) -> str:
+        return f"neighbors={self.dimension.count}x{self.most_cells}, axes={self.axes}"
+
+    @property
+    def dimensions(self) -> tuple[Dimension]:
+        return (self.dimension,)
+
+    @property
+    def most_cells(self) -> int:
+        return self.indices.shape[-1]
+
+    def prepare(
+        self, target: Target, values: PyTree, factors: PyTree
+    ) -> tuple[Self, PyTree, PyTree]:
+        ndim, indices = ndim_of(values), self.indices
+        if indices.ndim <= ndim:
+            indices = jnp.expand_dims(indices, replaced(range(ndim), *self.axes))
+        if indices.dtype != _INT:
+            indices = clipped(indices, -1, self.dimension.length, _INT)
+        indices = section(indices, ndim, 0, max(self.most_cells, 1), -1)
+        return replace(self, indices=indices), values, factors
+
+    def plan(self, shape: Shape, algebra: Algebra, target: Target) -> Plan:
+        builder, limits = Builder(shape, algebra), target.thresholds
+        results = math.prod(self.output_shape(shape))
+        fitting = limits.gathered_at_once // results if isinstance(results, int) else 1
+        at_once = max(min(fitting, self.most_cells, limits.longest_run), 1)
+        builder.add(Read(Lists(self.dimension, self.indices, target.tuned(ById), at_once), INPUT))
+        return builder.plan()
+
+    def ranking(self, target: Target) -> Ranking:
+        """Ranks a copy of the lists, laid end to end."""
+        (axis,), count, size = self.axes, self.dimension.count, self.most_cells
+        at = self.first_cells(self.indices.ndim - 1, size, target)
+        at = lax.collapse(jnp.moveaxis(at, -1, axis + 1), axis, axis + 2)
+
+        def lay_out(x: jax.Array, fill: PyTree) -> jax.Array:
+            cells = target.tuned(ById).take(x, at, axis)
+            return select(below(at, self.dimension.length), cells, fill)
+
+        tiles = Sweep(axis, count * size, count, size, size, 1, 0)
+        return OnePass(target, single_pass(target, (tiles,), None), lay_out, complete=False)
+
+    def first_cells(self, ndim: int, size: int, target: Target) -> jax.Array:
+        return in_range(section(self.indices, ndim, 0, size, -1), self.dimension.length, _INT)
+
+    def cells_at(self, taps: jax.Array) -> jax.Array:
+        at = take_along(self.indices, taps[..., None].astype(_INT), taps.ndim)[..., 0]
+        return select(below(taps, self.most_cells), at, -1)
+
+    def end_cells(self, mask: jax.Array | None, last: bool, target: Target) -> jax.Array | None:
+        """Where all cells tie, the first one that is listed wins."""
+        lists = replace(self, indices=jnp.flip(self.indices, -1)) if last else self
+        shape = self.cell_shape((1,) * (self.indices.ndim - 1) if mask is None else mask.shape)
+        ties = jnp.zeros_like(self.indices, shape=shape)
+        return first_max(ties, mask, lists, target, greatest=True, with_indices=True).indices
+
+    def batch_shape(self, ndim: int) -> Shape:
+        return self.indices.shape[:-1]
