@@ -32,9 +32,9 @@ def first_pool(
 ) -> jax.Array:
     """The first element of each window, in scan order, that is neither masked nor ignored padding.
 
-    That element gets the whole gradient. x may have any dtype, and keeps it. NaN is a value like
-    any other, so to skip it as pandas does, hide it with `where`. `empty` defaults to 0. The other
-    arguments are those of [`max_pool`][jaxpool.max_pool].
+    That element gets the whole gradient. x keeps its dtype, be that bool or complex. NaN is a value
+    like any other, so to skip it as pandas does, hide it with `where`. `empty` defaults to 0. The
+    other arguments are those of [`max_pool`][jaxpool.max_pool].
 
     Examples:
         >>> import jax.numpy as jnp, jaxpool as jp

@@ -152,9 +152,9 @@ class Ranges:
                 row at time `t` gets the times in `(t - span, t]`, up to itself. An open right end
                 leaves out every row at time `t`.
             center: Whether each row is in the middle of its range, and not at its end.
-            offset: Moves each range, by a length of `span`'s type. The row at time `t` then gets
-                every row with a time in `(t + offset - span, t + offset]`. So a negative offset
-                lags, and `offset=span` is the span that follows. Zero is the same as None.
+            offset: Moves each range, by an untraced length of `span`'s type. The row at time `t`
+                then gets every row with a time in `(t + offset - span, t + offset]`. So a negative
+                offset lags, and `offset=span` is the span that follows. Zero is the same as None.
 
         Examples:
             >>> import jax.numpy as jnp, jaxpool as jp

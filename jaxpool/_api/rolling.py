@@ -63,8 +63,12 @@ def rolling_ends(
 
 
 def _scalar(name: str, value: Any) -> Any:
-    """The number in a 0-d array."""
-    boxed = np.ndim(value) == 0 and hasattr(value, "ndim") and not isinstance(value, Tracer)
+    """The number in a 0-d array, or else the value itself."""
+    if isinstance(value, Tracer):
+        raise BadTypeError(
+            f"{name} is traced, but must be known.\nClose over it, or make it static."
+        )
+    boxed = np.ndim(value) == 0 and hasattr(value, "ndim")
     return np.asarray(unwrapped(name, value))[()] if boxed else value
 
 
@@ -153,7 +157,7 @@ def _in_rows(
         )
         if not is_int or value < least:
             raise BadValueError(
-                f"without times, {name} is a number of rows, but got {value!r}.\nPass an untraced "
+                f"without times, {name} is a number of rows, but got {value!r}.\nPass an "
                 f"int{' of 1 or more' * (least == 1)}, or pass times too: {EXAMPLE}."
             )
     last = int(offset) + ((int(span) - 1) // 2 if center else 0)
@@ -197,10 +201,11 @@ def _in_unit(name: str, length: Any, dtype: np.dtype) -> Fraction:
     if stamps and seconds is not None:
         return seconds / _seconds(dtype)
     if stamps or isinstance(length, np.timedelta64) or not isinstance(length, _NUMBERS):
-        kind = "a timedelta of a fixed length" if stamps else "a number"
+        kind = "a timedelta" if stamps else "a number"
+        fix = "a datetime.timedelta or a pandas.Timedelta. For months, work out a Ranges' ends"
         raise BadTypeError(
             f"{name} is {length!r}, but for times of dtype {dtype} it must be {kind}.\n"
-            f"Pass {EXAMPLE if stamps else 'a number in their unit'}."
+            f"Pass {fix if stamps else 'a number in their unit'}."
         )
     if not -math.inf < length < math.inf:
         raise BadValueError(f"{name} is {length!r}.\nPass a finite length of time.")

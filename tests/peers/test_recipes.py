@@ -188,5 +188,9 @@ def test_calendar_windows_over_gaps_repeats_and_a_change_of_clocks(recipes, span
     expected = [
         np.nansum([X[j] for j in range(i + 1) if dates[j] > dates[i] - span]) for i in range(60)
     ]
-    ranges = recipes.calendar_ranges(pd.Series(times), span)
-    assert_close(jp.sum_pool(X, ranges, axes=0, where=~np.isnan(X)), expected)
+    times, x = pd.Series(times.append(times)), np.concatenate([X, 2 * X])  # two tickers
+    ranges = recipes.calendar_ranges(times, span, groups=np.repeat(["b", "a"], 60))
+    found = jp.sum_pool(x, ranges, axes=0, where=~np.isnan(x))
+    assert_close(found, np.outer([1, 2], expected).ravel())
+    with pytest.raises(ValueError, match="times decrease"):
+        recipes.calendar_ranges(times, span)

@@ -123,6 +123,11 @@ def _refuse_other_kinds(window: object) -> None:
             f"window is {window!r}, but a window's length is a number of elements.\n"
             f"For windows by time, pass {EXAMPLE}."
         )
+    if getattr(window, "ndim", 0) > 1:
+        raise BadTypeError(
+            "window is an array of several axes, but must give lengths.\nFor lists of "
+            "elements, pass jaxpool.Neighbors(indices). For a mask, pass None and `where`."
+        )
     if isinstance(window, Kind):
         raise BadTypeError(
             f"window is a {type(window).__name__}, but this function takes only sliding windows.\n"

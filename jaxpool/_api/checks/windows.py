@@ -206,21 +206,27 @@ def _one_axis(kind: str, shape: Shape, axes: Ints | None) -> Shape:
     if len(pooled) != 1:
         raise BadValueError(
             f"{kind} lie along one axis, but axes is {axes!r}.\n"
-            f"Name that axis of shape {shape}, such as axes=0."
+            f"Name that axis of shape {shape}, such as axes=0, or axes=1 after a batch."
         )
     return pooled
 
 
 def _parse_neighbors(shape: Shape, neighbors: Neighbors, axes: Ints | None) -> Windows:
     (axis,) = pooled = _one_axis("Neighbors", shape, axes)
-    indices = parse_integers("indices", neighbors.indices)
+    try:
+        indices = parse_integers("indices", neighbors.indices)
+    except BadTypeError as error:  # whose advice to convert would make a mask or NaN into positions
+        raise BadTypeError(
+            f"{str(error).splitlines()[0]}\nPass the elements' positions as one array of integers, "
+            "with -1 in place of NaN and to pad short lists."
+        ) from None
     shared = indices.ndim == 2
     if not (shared or _fits_other_axes(indices.shape[:-1], shape, pooled)):
+        own = ", ".join(replaced([f"{n} or 1" for n in shape], axis, "windows"))
         raise BadValueError(
             f"indices has shape {indices.shape}, which does not fit x's shape {shape}.\nPass "
-            "(windows, k), with -1 to pad short lists. If each example has its own lists, give "
-            "them x's axes and then k, with x's length or 1 on those that aren't pooled: "
-            "indices[..., None, :] shares them among the channels."
+            f"(windows, k), or for each example to have its own lists, ({own}, k). To pool one x "
+            "over several sets of lists, use jax.vmap."
         )
     if is_symbolic_dim(indices.shape[-1]):
         raise BadTypeError(

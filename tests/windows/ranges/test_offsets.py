@@ -4,6 +4,7 @@ import datetime
 import itertools
 from fractions import Fraction
 
+import jax
 import numpy as np
 import pytest
 
@@ -89,3 +90,8 @@ def test_offsets_and_times_at_the_ends_of_their_range():
 def test_a_bad_offset(span, times, offset, error, message):
     with pytest.raises(error, match=message):
         jp.Ranges.rolling(span, times=times, groups=[0, 0], offset=offset)
+
+
+def test_a_traced_offset():
+    with pytest.raises(TypeError, match="offset is traced"):
+        jax.jit(lambda offset: jp.Ranges.rolling(2, times=[0, 1], offset=offset))(-1)
