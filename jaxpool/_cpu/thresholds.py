@@ -45,7 +45,7 @@ class CpuThresholds(Thresholds):
     float64_row: int = 24
     mapped_elements: int = 2**16
     nodes_at_once: int = 1
-    gathered_at_once: int = 2**16
+    gathered_at_once: int = 2**12
     int16_turns: int = 2**15
 
     strided_taps: int = 16

@@ -75,7 +75,7 @@ class Windows(abc.ABC):
     exchanges_halos: ClassVar[bool] = False  # whether a sharded pooled axis is never gathered
     # Whether a maximum's gradient goes straight to its index, and not back through the passes.
     routes_by_index: ClassVar[bool] = False
-    # Whether the cells are scattered, which under `vmap` would copy them for each set of windows.
+    # Whether its passes scatter so much that large examples should take turns under `vmap`.
     scatters: ClassVar[bool] = False
     # Whether a window's scan order is the array's. If not, it has `cells_at` and `end_cells`.
     in_array_order: ClassVar[bool] = True

@@ -57,7 +57,9 @@ def best_values(sources: Sources, greatest: bool, target: Target) -> jax.Array:
         best = kernel.reduce(values, monoid, absent)
         if kernel.reduction in target.drops_nan and is_float(dtype):
             # A sum of squares is NaN just when a term is, and is quicker than a maximum of our own.
-            squares = kernel.reduce(values * values, lax.add, np.zeros((), values.dtype))
+            squares = kernel.reduce_terms(
+                lambda x: x * x, values, lax.add, np.zeros((), values.dtype)
+            )
             best = select(lax.eq(squares, squares), best, np.nan)
         return best
 
@@ -276,7 +278,7 @@ class _FirstMaxByIndex(_FirstMax):
     def route(self, target: Target, record: PyTree, cotangent: PyTree) -> jax.Array:
         def solve(problem: Problem) -> jax.Array:
             (axis,), by_id = self.windows.axes, target.tuned(ById, True)
-            if problem.windows.scatters:  # whose tap numbers are positions
+            if not problem.windows.routes_by_index:  # segments, whose tap numbers are positions
                 return passes.route(problem.plan(target), target, [record["at"]], cotangent)
             gradient = by_id.add_up(widen(cotangent), record["at"], axis, self.shape[axis])
             return gradient.astype(cotangent.dtype)

@@ -132,6 +132,14 @@ class Kernel(abc.ABC):
         """Each window's sum, maximum or minimum of x: a `fold` whose terms are the cells."""
         return self.fold(Fold(lambda tap, x, _: x, monoid, identity, x))
 
+    def reduce_terms(
+        self, term: Callable[[jax.Array], jax.Array], x: jax.Array, monoid: Monoid, identity: PyTree
+    ) -> jax.Array:
+        """`reduce` of `term(x)`, which XLA would write out whole before a scatter or a loop."""
+        if self.spreads_by_id:
+            return self.fold(Fold(lambda tap, x, _: term(x), monoid, identity, x))
+        return self.reduce(term(x), monoid, identity)
+
     def _reduce_axes(
         self, terms: T, identity: PyTree, combine: Combine[T], axes: Sequence[int]
     ) -> T:

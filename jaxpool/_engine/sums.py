@@ -21,7 +21,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxpool._engine import passes
 from jaxpool._engine.contracts import Problem, Target, Windows
-from jaxpool._engine.plan import INPUT, SUM, Fold, Kernel, Pass, Plan, Spread, Tap, Visit
+from jaxpool._engine.plan import INPUT, SUM, Pass, Plan, Spread, Tap, Visit
 from jaxpool._engine.rounding import divide, per_part
 from jaxpool._engine.staging import checked_for_nan, staged, staged_linear, varying_together
 from jaxpool._engine.types import Count, PyTree, Shape, widened
@@ -86,14 +86,12 @@ class _Sum:
         windows, divisors = constants
         zero = np.zeros((), widened(self.dtype))
 
-        def of_visit(kernel: Kernel, x: jax.Array) -> jax.Array:
-            if not kernel.spreads_by_id:
-                return kernel.reduce(x.astype(zero.dtype), lax.add, zero)
-            # XLA would write out an array that is widened before a scatter or a loop.
-            return kernel.fold(Fold(lambda tap, x, _: x.astype(zero.dtype), lax.add, zero, x))
+        def widened_cells(x: jax.Array) -> jax.Array:
+            return x.astype(zero.dtype)
 
         def add_up(number: int, step: Pass, sources: list[tuple[Visit, jax.Array]]) -> jax.Array:
-            return functools.reduce(lax.add, (of_visit(v.kernel, x) for v, x in sources))
+            each = (v.kernel.reduce_terms(widened_cells, x, lax.add, zero) for v, x in sources)
+            return functools.reduce(lax.add, each)
 
         def solve(problem: Problem) -> jax.Array:
             plan, divisors = problem.plan(target), problem.per_window

@@ -69,6 +69,6 @@ class Thresholds:
     mapped_elements: int = 2**21
     sorted_ranks: int = 3
     nodes_at_once: int = 6
-    gathered_at_once: int = 2**30
+    gathered_at_once: int = 2**23
     flat_elements: int = 2**30
     int16_turns: int = 0

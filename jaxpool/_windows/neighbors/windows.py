@@ -43,6 +43,7 @@ class NeighborWindows(Windows):
     indices: jax.Array
 
     routes_by_index = True
+    scatters = True
     in_array_order = False
 
     def __repr__(self) -> str:
