@@ -55,6 +55,7 @@ class ByIdInSteps(ById):
         values = jnp.broadcast_to(values, lax.broadcast_shapes(values.shape, ids.shape))
         shape, length, row = values.shape, values.shape[axis], math.prod(values.shape[axis + 1 :])
         moved = math.prod(ids.shape[:axis]) == 1 < math.prod(shape[:axis]) and row < limits.vector
+        moved = moved and np.ndim(initial) == 0  # totals that a loop carries should stay in place
         front, flat = 0 if moved else axis, work.fits_flat(self.target)
         to_front = partial(jnp.moveaxis, source=axis, destination=front)
         totals = to_front(jnp.full_like(values, initial, shape=replaced(shape, axis, count)))

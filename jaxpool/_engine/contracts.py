@@ -108,6 +108,11 @@ class Windows(abc.ABC):
         """Whether `prepare` fills borders, and so leaves no tap without a cell."""
         return False
 
+    @property
+    def gathers_each_cell(self) -> bool:
+        """Whether its passes gather about as many cells as its one `dimension` has, or more."""
+        return False
+
     def prepare(
         self, target: "Target", values: PyTree, factors: PyTree
     ) -> tuple[Self, PyTree, PyTree]:

@@ -2,7 +2,9 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +13,7 @@ from jax import lax
 
 from jaxpool._engine.arrays import select, stretched
 from jaxpool._engine.contracts import Problem, Target, Windows
+from jaxpool._engine.geometry import at_most
 from jaxpool._engine.plan import SUM
 from jaxpool._engine.staging import (
     checked_for_nan,
@@ -22,6 +25,9 @@ from jaxpool._engine.staging import (
 from jaxpool._engine.summaries import Cells
 from jaxpool._engine.types import Array, Pooled, PyTree, Shape, is_float, widen, widened
 from jaxpool._statistics.base import Pooling, Statistic
+
+Move: TypeAlias = Callable[[PyTree], PyTree]
+_ROW = 8  # elements, which a gather reads about as fast as one
 
 
 class Operands(NamedTuple):
@@ -72,6 +78,27 @@ def prepare(
     return windows, values._replace(weights=weights), mask
 
 
+def with_long_rows(windows: PyTree, shape: Shape) -> tuple[PyTree, Move, Move]:
+    """Prepared windows whose axis has moved forward, if they would gather single elements.
+
+    It then stands before the axes that share the windows, so each gather or scatter takes a row.
+    The two functions move the axis of other arrays there, and back.
+    """
+    axis = front = windows.axes[0]
+    if windows.gathers_each_cell and at_most(math.prod(shape[axis + 1 :]), _ROW - 1):
+        own = windows.batch_shape(len(shape))
+        shared = max((a + 1 for a in range(axis) if own[a] != 1), default=0)
+        if math.prod(own[axis + 1 :]) == 1 and not at_most(math.prod(shape[shared:axis]), _ROW - 1):
+            front = shared
+    if front == axis:
+        return windows, lambda arrays: arrays, lambda arrays: arrays
+    there = partial(jax.tree.map, lambda x: jnp.moveaxis(x, axis, front))
+    # Counted from the end, since a result may have leading axes.
+    back = partial(jax.tree.map, lambda y: jnp.moveaxis(y, front - len(shape), axis - len(shape)))
+    along = dataclasses.replace(windows.dimension, axis=front)
+    return dataclasses.replace(there(windows), dimension=along), there, back
+
+
 def _run_as_one_operation(
     statistic: Statistic, target: Target, x: jax.Array, windows: Windows
 ) -> jax.Array:
@@ -109,6 +136,8 @@ def _run(
     real = jnp.finfo(widened(dtype)).dtype if is_float(dtype) else dtype
     cells = cells._replace(weights=jax.tree.map(lambda w: w.astype(real), cells.weights))
     parameter = jax.tree.map(lambda p: p.astype(real).reshape(p.shape or (1,) * ndim), parameter)
+    windows, there, back = with_long_rows(windows, cells.x.shape)
+    cells, mask, parameter = there(cells), there(mask), there(parameter)
     if mask is not None and not statistic.picks_cells:
         cells = jax.tree.map(lambda x: select(mask, x, 0), cells)
     pooling = Pooling(windows, target, ndim, mask)
@@ -128,4 +157,4 @@ def _run(
             flags = lax.broadcast_to_rank(flags, len(shape))
             y = select(flags, y, default if empty is None else empty.astype(dtype))
             indices = None if indices is None else select(flags, indices, -1)
-    return y if indices is None else (y, given.input_indices(indices))
+    return back(y if indices is None else (y, given.input_indices(indices)))

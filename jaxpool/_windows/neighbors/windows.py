@@ -22,7 +22,7 @@ from jaxpool._engine.arrays import (
 from jaxpool._engine.by_id import ById
 from jaxpool._engine.contracts import Ranking, Target, Windows
 from jaxpool._engine.first_max import first_max
-from jaxpool._engine.geometry import Dimension, Sweep
+from jaxpool._engine.geometry import Dimension, Sweep, at_most
 from jaxpool._engine.plan import INPUT, Algebra, Builder, Plan, Read
 from jaxpool._engine.types import PyTree, Shape
 from jaxpool._windows.neighbors.lists import Lists
@@ -56,6 +56,10 @@ class NeighborWindows(Windows):
     @property
     def most_cells(self) -> int:
         return self.indices.shape[-1]
+
+    @property
+    def gathers_each_cell(self) -> bool:
+        return at_most(self.dimension.length - self.most_cells * self.dimension.count, 0)
 
     def prepare(
         self, target: Target, values: PyTree, factors: PyTree

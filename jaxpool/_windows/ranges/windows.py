@@ -54,6 +54,11 @@ class RangeWindows(Windows):
     def most_cells(self) -> int:
         return self.dimension.length
 
+    @property
+    def gathers_each_cell(self) -> bool:
+        many = at_most(self.dimension.length - NODES_PER_LEVEL * self.dimension.count, 0)
+        return many and not self.one_start
+
     def prepare(
         self, target: Target, values: PyTree, factors: PyTree
     ) -> tuple[Self, PyTree, PyTree]:
