@@ -152,10 +152,8 @@ def _in_rows(
 ) -> list[int]:
     """Where a window starts and stops, counted from its own row."""
     for name, value, least in (("span", span, 1), ("offset", offset, -math.inf)):
-        is_int = isinstance(value, int | np.integer) and not isinstance(
-            value, bool | np.timedelta64
-        )
-        if not is_int or value < least:
+        looks_like_int = isinstance(value, bool | np.timedelta64)
+        if looks_like_int or not isinstance(value, int | np.integer) or value < least:
             raise BadValueError(
                 f"without times, {name} is a number of rows, but got {value!r}.\nPass an "
                 f"int{' of 1 or more' * (least == 1)}, or pass times too: {EXAMPLE}."

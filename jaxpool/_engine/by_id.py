@@ -191,9 +191,8 @@ class Slots(NamedTuple):
             parts = ById(target, often_crowded=True).add_up(parts, heads, axis, total)
         else:
             parts = _add_up_runs(parts, heads, axis)
-        return select(
-            counts > 0, take_along(parts, firsts, axis), section(totals, axis, 0, real, 0)
-        )
+        uncrowded = section(totals, axis, 0, real, 0)
+        return select(counts > 0, take_along(parts, firsts, axis), uncrowded)
 
 
 def _add_up_runs(values: jax.Array, owners: jax.Array, axis: int) -> jax.Array:

@@ -57,9 +57,8 @@ def best_values(sources: Sources, greatest: bool, target: Target) -> jax.Array:
         best = kernel.reduce(values, monoid, absent)
         if kernel.reduction in target.drops_nan and is_float(dtype):
             # A sum of squares is NaN just when a term is, and is quicker than a maximum of our own.
-            squares = kernel.reduce_terms(
-                lambda x: x * x, values, lax.add, np.zeros((), values.dtype)
-            )
+            zero = np.zeros((), values.dtype)
+            squares = kernel.reduce_terms(lambda x: x * x, values, lax.add, zero)
             best = select(lax.eq(squares, squares), best, np.nan)
         return best
 

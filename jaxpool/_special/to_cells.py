@@ -55,9 +55,8 @@ def spread_values(
     values = lax.expand_dims(values.astype(np.int32 if narrow else dtype), windows.dropped_axes)
     moved, there, back = with_long_rows(windows, shape)
     values = there(values)
-    cells = back(window_spread(values, moved, target, moved.input_shape(values.shape))).astype(
-        dtype
-    )
+    cells = window_spread(values, moved, target, moved.input_shape(values.shape))
+    cells = back(cells).astype(dtype)
     if empty is not None:
         every = jnp.ones(windows.output_shape(windows.cell_shape((1,) * len(shape))), bool)
         read = read_by(every, windows, target)

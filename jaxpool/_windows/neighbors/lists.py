@@ -65,7 +65,8 @@ class Lists(AlongOneAxis):
         return self._combined(of_step, self.at_once, combine, identity, _UNROLLED)
 
     def spread(self, work: Spread[T]) -> T:
-        by_id, (axis, length, count) = self.by_id, vars(self.dimension).values()
+        by_id, along = self.by_id, self.dimension
+        axis, length, count = along.axis, along.length, along.count
         of_place = partial(self._terms, work.term, work.cells, work.per_window, work.filler)
         # The slots grow with the terms, so lists that are long enough take them in several rounds.
         steps = ceil_div(self.tap_count, self.at_once)
