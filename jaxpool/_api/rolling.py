@@ -200,7 +200,7 @@ def _in_unit(name: str, length: Any, dtype: np.dtype) -> Fraction:
         return seconds / _seconds(dtype)
     if stamps or isinstance(length, np.timedelta64) or not isinstance(length, _NUMBERS):
         kind = "a timedelta" if stamps else "a number"
-        fix = "a datetime.timedelta or a pandas.Timedelta. For months, work out a Ranges' ends"
+        fix = f"one as in {EXAMPLE}. For months, work out the ends and pass Ranges(starts, stops)"
         raise BadTypeError(
             f"{name} is {length!r}, but for times of dtype {dtype} it must be {kind}.\n"
             f"Pass {fix if stamps else 'a number in their unit'}."

@@ -65,7 +65,8 @@ def test_an_accelerator_pins_an_input_that_it_reads_twice(name):
     ids="-".join,
 )
 def test_float64_needs_every_platform_of_the_program_to_have_it(platforms):
-    x, ids = np.ones((2000, 2), np.float32), np.arange(2000) % 50
+    # So many rows that even a crowded segment's partial sums are too many for float32.
+    x, ids = np.ones((20_000, 2), np.float32), np.arange(20_000) % 50
     traced = jax.jit(partial(jp.segment_sum_pool, count=50)).trace(x, ids)
     text = traced.lower(lowering_platforms=platforms).as_text()
     assert ("f64" in text) == (set(platforms) <= {"cpu", "cuda"})
