@@ -71,7 +71,7 @@ class ByIdInSteps(ById):
         def step(number: jax.Array, totals: jax.Array) -> jax.Array:
             first = number * rows
             start = lax.min(first, np.int32(length - rows))  # so the last step may repeat some rows
-            cut = partial(jax.tree.map, partial(dynamic_section, axis, start, rows))
+            cut = partial(jax.tree.map, partial(_some_rows, axis, start, rows))
             fresh = positions(ids.ndim, axis, rows) >= first - start
             some = terms(cut) if terms else cut(values)
             some = to_front(jnp.broadcast_to(some, replaced(shape, axis, rows)))
@@ -80,6 +80,13 @@ class ByIdInSteps(ById):
 
         totals = lax.fori_loop(np.int32(0), np.int32(turns), step, widen(totals))
         return jnp.moveaxis(totals.astype(values.dtype), front, axis)
+
+
+def _some_rows(axis: int, start: jax.Array, size: int, x: jax.Array) -> jax.Array:
+    """`dynamic_section`. Unless it is cut as bits, jax 0.10 widens a whole bfloat16 array first."""
+    if x.dtype != jnp.bfloat16 or jax.__version_info__ >= (0, 11):
+        return dynamic_section(axis, start, size, x)
+    return dynamic_section(axis, start, size, x.view(np.uint16)).view(x.dtype)
 
 
 def as_segments_if_disjoint(
