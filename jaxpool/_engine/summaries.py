@@ -19,11 +19,12 @@ from jax import lax
 from jaxpool._engine import passes
 from jaxpool._engine.arrays import replaced, section, select, stretched
 from jaxpool._engine.contracts import Problem, Target
-from jaxpool._engine.geometry import Sweep, ceil_div
+from jaxpool._engine.geometry import Sweep, at_most, ceil_div
 from jaxpool._engine.plan import Fold, Monoid, Pass, Plan, Tap, Visit
 from jaxpool._engine.types import PyTree
 
 _CHUNKS = 16  # of an axis, which combine elementwise before `_in_one_read` reduces them
+_FEW_TAPS = 6  # for which a pin takes longer to compile than it saves
 
 Summary = TypeVar("Summary")
 Cotangents: TypeAlias = dict[str, PyTree]  # by the name of a summary's field
@@ -275,7 +276,12 @@ class Parts(Generic[Summary]):
             return visit.kernel.fold(Fold(of_tap, monoid, identity, read(parts), arrays, filler))
 
         arrays = self.live, summaries.over_windows(self.step, per_window)
-        return functools.reduce(monoid, (fold(*source) for source in self.sources))
+        found = functools.reduce(monoid, (fold(*source) for source in self.sources))
+        # With no fences, XLA would copy all these taps into the loop of each tap that reads them.
+        kernel, target = self.step.reads[0].kernel, summaries.target
+        unrolled = kernel.reduction is None and not kernel.spreads_by_id
+        many = unrolled and not at_most(kernel.tap_count, _FEW_TAPS)
+        return target.pin(found) if target.portable and many else found
 
 
 class _Listed(Parts[Summary]):
